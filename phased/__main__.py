@@ -1,0 +1,5 @@
+"""`python -m phased`."""
+
+from phased.cli.main import main
+
+main()

@@ -1,0 +1,51 @@
+"""The `phased` command. Command modules import their machinery late, to keep start-up short."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from phased import __version__
+from phased.cli import evaluate, workload
+from phased.errors import PhasedError, printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(evaluate.evaluate)
+app.add_typer(workload.app, name="workload")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"phased {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _phased(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Forecast every thread's hardware counters 10 ms ahead."""
+
+
+def main() -> None:
+    # NumPy's BLAS would start a thread per CPU, for matrices far too small to share out.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="phased")
+    except PhasedError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+
+
+def _fail(message: str) -> None:
+    sys.exit("phased: " + "\n".join(map(printable, message.split("\n"))))

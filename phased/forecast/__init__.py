@@ -1,0 +1,1 @@
+"""Predictors and their scoring. No I/O."""

@@ -1,0 +1,19 @@
+cimport cython
+from phased.native cimport UInt64s
+
+
+@cython.final
+cdef class Ring:
+    cdef object _memory
+    cdef UInt64s _words
+    cdef unsigned long long _mask, _start, _head, _tail
+    cdef readonly unsigned int kind, misc, length
+    cdef readonly double fill
+    cdef readonly bint overflowed
+
+    cpdef bint begin(self)
+    cpdef bint advance(self)
+    cpdef unsigned long long word(self, unsigned int index)
+    cpdef bint moved(self)
+    cpdef bint newest(self)
+    cdef bint _parse(self, unsigned long long available)

@@ -1,0 +1,1 @@
+"""Where forecasts go: MQTT and Prometheus."""

@@ -1,0 +1,71 @@
+"""The MQTT topics and their JSON messages. Times are Unix nanoseconds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+VERSION = 1
+
+
+def status_topic(host: str) -> str:
+    return f"phased/{host}/status"
+
+
+def forecast_topic(host: str, metric: str) -> str:
+    return f"phased/{host}/forecast/{metric}"
+
+
+def workload_topic(host: str) -> str:
+    return f"phased/{host}/workload"
+
+
+class Scale(Struct):
+    """How a metric's values map to phases: `bins` equal steps from 0 to `max`."""
+
+    bins: int
+    max: float
+
+
+class Status(Struct):
+    v: int
+    state: Literal["online", "offline"]
+    host: str
+    version: str
+    source: str  # "per-cpu", "per-thread" or "replay"
+    period_ns: int
+    horizon: int
+    predictor: str
+    metrics: dict[str, Scale]
+
+
+class ThreadForecast(Struct, gc=False):
+    pid: int
+    tid: int
+    comm: str
+    cpu: int  # -1 if unknown
+    end_ns: int
+    value: float
+    forecast: float
+    low: float
+    high: float
+    phase: int
+    predictors: dict[str, float]
+
+
+class Forecasts(Struct, gc=False):
+    v: int
+    seq: int  # counts this metric's messages, sent or dropped
+    time_ns: int
+    host: str
+    metric: str
+    predictor: str
+    threads: list[ThreadForecast]
+
+
+class Workload(Struct, rename={"label": "class"}):
+    v: int
+    time_ns: int
+    pid: int
+    comm: str
+    label: str | None  # None for a program unlike any model
+    confidence: float  # 0 to 1

@@ -1,0 +1,1 @@
+"""Where batches come from: per-CPU rings, per-thread rings or a replayed file."""

@@ -1,0 +1,1 @@
+"""Counter and address files."""

@@ -1,0 +1,1 @@
+"""Recognising programs from the pages that they touch."""

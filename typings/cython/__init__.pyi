@@ -1,0 +1,59 @@
+# Cython's pure-Python mode as mypy should see it. Cython ships no stubs.
+
+import builtins
+from collections.abc import Callable
+from typing import Any, Generic, TypeAlias, TypeVar
+
+_T = TypeVar("_T")
+
+bint: TypeAlias = bool
+char: TypeAlias = builtins.int
+schar: TypeAlias = builtins.int
+uchar: TypeAlias = builtins.int
+short: TypeAlias = builtins.int
+ushort: TypeAlias = builtins.int
+int: TypeAlias = builtins.int
+uint: TypeAlias = builtins.int
+long: TypeAlias = builtins.int
+ulong: TypeAlias = builtins.int
+longlong: TypeAlias = builtins.int
+ulonglong: TypeAlias = builtins.int
+size_t: TypeAlias = builtins.int
+Py_ssize_t: TypeAlias = builtins.int
+float: TypeAlias = builtins.float
+double: TypeAlias = builtins.float
+void: TypeAlias = None
+
+class pointer(Generic[_T]):
+    def __getitem__(self, index: builtins.int) -> _T: ...
+    def __setitem__(self, index: builtins.int, value: _T) -> None: ...
+    def __add__(self, offset: builtins.int) -> pointer[_T]: ...
+
+p_void: TypeAlias = Any
+p_char: TypeAlias = pointer[char]
+p_uchar: TypeAlias = pointer[uchar]
+p_short: TypeAlias = pointer[short]
+p_ushort: TypeAlias = pointer[ushort]
+p_int: TypeAlias = pointer[int]
+p_uint: TypeAlias = pointer[uint]
+p_longlong: TypeAlias = pointer[longlong]
+p_ulonglong: TypeAlias = pointer[ulonglong]
+p_float: TypeAlias = pointer[float]
+p_double: TypeAlias = pointer[double]
+NULL: Any
+
+def cclass(cls: _T) -> _T: ...
+def cfunc(function: _T) -> _T: ...
+def ccall(function: _T) -> _T: ...
+def inline(function: _T) -> _T: ...
+def final(target: _T) -> _T: ...
+def no_gc(cls: _T) -> _T: ...
+def nogil(function: _T) -> _T: ...
+def exceptval(value: object = ..., *, check: bool = ...) -> Callable[[_T], _T]: ...
+def boundscheck(on: bool) -> Callable[[_T], _T]: ...
+def initializedcheck(on: bool) -> Callable[[_T], _T]: ...
+def declare(kind: type[_T], value: object = ..., *, visibility: str = ...) -> _T: ...
+def cast(kind: type[_T], value: object) -> _T: ...
+def address(value: Any) -> pointer[Any]: ...
+def sizeof(kind: object) -> builtins.int: ...
+def struct(**fields: object) -> Any: ...

@@ -1,0 +1,1 @@
+from phased.perf.ring import Ring as Ring
