@@ -1,0 +1,1 @@
+"""Benchmarks, test machines and generators. Run them as `python -m tools.NAME`."""
