@@ -1,0 +1,128 @@
+"""Keeps the classification worker running, and carries pids to it and classes back."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+import time
+from asyncio.subprocess import PIPE, Process
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from phased.publish.messages import VERSION, Workload
+from phased.workload.protocol import MAX_BUSIEST, Verdict
+
+log = logging.getLogger(__name__)
+
+# Seconds.
+_HEAD_START = 0.2  # for the first forecast, before the worker competes for a CPU
+_POLL_BUSY, _POLL_IDLE = 0.25, 0.5
+_FIRST_BACKOFF, _LAST_BACKOFF = 0.5, 60.0
+
+_MAX_CLASSES = 1024
+
+
+class Supervisor:
+    """`busiest()` gives the pids that used CPU since its last call, busiest first.
+
+    `models` is the directory of taught models, or None for the default one.
+    """
+
+    def __init__(
+        self,
+        models: Path | None,
+        busiest: Callable[[], list[int]],
+        on_change: Callable[[Workload], None],
+    ) -> None:
+        self.restarts = 0
+        self.pid: int | None = None  # the worker's
+        self.classes: dict[int, Workload] = {}  # by pid, least recently confirmed first
+        self._busiest = busiest
+        self._on_change = on_change
+        # -P: a privileged process must not import from the working directory.
+        self._command = [sys.executable, "-P", "-m", "phased.workload.worker"]
+        if models is not None:
+            self._command.append(str(models.absolute()))
+
+    @property
+    def up(self) -> bool:
+        return self.pid is not None
+
+    async def run(self) -> None:
+        """Run until cancelled, which ends the worker."""
+        await asyncio.sleep(_HEAD_START)
+        backoff = _FIRST_BACKOFF
+        while True:
+            started = time.monotonic()
+            fate = await self._run_worker()
+            if time.monotonic() - started > _LAST_BACKOFF:
+                backoff = _FIRST_BACKOFF
+            log.warning("the classification worker %s; restarting it in %g s", fate, backoff)
+            await asyncio.sleep(backoff)
+            backoff = min(2 * backoff, _LAST_BACKOFF)
+            self.restarts += 1
+            self._forget_gone()
+
+    async def _run_worker(self) -> str:
+        """One life of the worker. Returns how it ended."""
+        try:
+            worker = await asyncio.create_subprocess_exec(
+                *self._command,
+                stdin=PIPE,
+                stdout=PIPE,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                process_group=0,  # Ctrl-C is for the daemon, which then ends the worker
+            )
+        except OSError as error:
+            return f"could not start ({error.strerror})"
+        self.pid = worker.pid
+        feeding = asyncio.create_task(self._feed(worker))
+        try:
+            await self._listen(worker)
+        except (ValueError, msgspec.DecodeError):
+            return "sent an unreadable line"
+        finally:
+            self.pid = None
+            feeding.cancel()
+            with contextlib.suppress(ProcessLookupError):
+                worker.kill()  # it holds nothing that is worth a gentler end
+            await worker.communicate()
+        status = await worker.wait()
+        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    async def _feed(self, worker: Process) -> None:
+        assert worker.stdin
+        sent: set[int] = set()
+        while not worker.stdin.is_closing():
+            pids = self._busiest()[:MAX_BUSIEST]
+            # Nothing queues behind a full pipe: a worker that wakes up gets the newest list.
+            if set(pids) != sent and not worker.stdin.transport.get_write_buffer_size():
+                worker.stdin.write(msgspec.json.encode(pids) + b"\n")
+                sent = set(pids)
+            self._forget_gone()
+            await asyncio.sleep(_POLL_BUSY if pids else _POLL_IDLE)
+
+    async def _listen(self, worker: Process) -> None:
+        assert worker.stdout
+        async for line in worker.stdout:
+            self._accept(msgspec.json.decode(line, type=Verdict))
+        await worker.wait()
+
+    def _accept(self, verdict: Verdict) -> None:
+        pid = verdict.pid
+        now = Workload(
+            VERSION, time.time_ns(), pid, verdict.comm, verdict.label, verdict.confidence
+        )
+        before = self.classes.pop(pid, None)
+        self.classes[pid] = now
+        if len(self.classes) > _MAX_CLASSES:
+            del self.classes[next(iter(self.classes))]
+        if before is None or (before.label, before.comm) != (now.label, now.comm):
+            self._on_change(now)
+
+    def _forget_gone(self) -> None:
+        for pid in [pid for pid in self.classes if not os.access(f"/proc/{pid}", os.F_OK)]:
+            del self.classes[pid]
