@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COMPILED := $(shell grep -rlx 'import cython' phased --include='*.py') $(shell find phased -name '*.pxd')
+# pip would compile everything afresh each time; .venv/.built compiles only what has changed.
+DEVELOP := PHASED_COMPILE=no $(BIN)/pip install --quiet --no-build-isolation --editable
 
-.PHONY: build run test lint clean
+.PHONY: build run test lint bench clean
+.NOTPARALLEL:
 
 build: .venv/.built
 
@@ -18,18 +21,21 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: build .venv/.dev .venv/.bench
+	$(BIN)/python -m tools.bench $(ARGS)
+
 clean:
 	rm -rf .venv build dist *.egg-info
 	find phased -name '*.so' -delete
 
 .venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet 'setuptools>=77' 'Cython>=3.1,<4'
-	$(BIN)/pip install --quiet --no-build-isolation --editable .
+	$(DEVELOP) .
 	touch $@
 
-.venv/.dev: .venv/.installed
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
+.venv/.dev .venv/.bench: .venv/.%: .venv/.installed
+	$(DEVELOP) '.[$*]'
 	touch $@
 
 .venv/.built: .venv/.installed setup.py $(COMPILED)

@@ -8,13 +8,17 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 # No fused multiply-add: forecasts are the same on x86-64 and arm64.
-FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
+FLAGS = ["-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
+if "-O" not in os.environ.get("CFLAGS", ""):
+    FLAGS.append("-O3")
 
 extensions = [
     Extension(".".join(path.with_suffix("").parts), [str(path)], extra_compile_args=FLAGS)
     for path in sorted(Path("phased").rglob("*.py"))
     if re.search(r"^import cython$", path.read_text("utf-8"), re.MULTILINE)
 ]
+if os.environ.get("PHASED_COMPILE") == "no":  # the Makefile compiles in a step of its own
+    extensions = []
 
 setup(
     ext_modules=cythonize(
