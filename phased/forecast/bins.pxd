@@ -1,0 +1,1 @@
+cpdef int bin_of(double value, double maximum) noexcept

@@ -1,0 +1,276 @@
+"""From a batch of counts to forecasts: one metric, and a set of predictors for every thread."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import INFINITY, NAN
+from cython.cimports.phased.forecast.bins import bin_of
+from cython.cimports.phased.forecast.layout import PerChannel
+from cython.cimports.phased.forecast.predictor import Predictor
+from cython.cimports.phased.native import DoubleRows, Doubles, Int32Rows, Int32s
+from numpy.typing import ArrayLike, NDArray
+
+from phased.batch import CPU_TIME, Batch
+from phased.errors import PhasedError
+from phased.forecast.metrics import STALL_CEILING, Metric, parse_metric, side_channels
+from phased.forecast.predictor import MAX_CHANNELS
+from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
+
+DEFAULT_BUDGET = 128 * 2**20
+
+_STALL_CEILING = cython.declare(cython.double, STALL_CEILING)
+_OVERHEAD = cython.declare(cython.int, 400)  # bytes per thread: its records, the allocator's too
+
+
+@cython.final
+@cython.cclass
+class _Formula:
+    """A metric and its side channels, bound to the columns of a row of counts."""
+
+    channels: cython.int
+    _numerator: cython.int
+    _denominator: cython.int
+    _scale: cython.double
+    _stall: cython.bint
+    _cpu_time: cython.int  # -1 if there is no such column
+    _top_hz: Doubles  # by CPU; 0 if unknown
+    _ratios: Int32Rows
+
+    def __init__(self, metric: Metric, events: Sequence[str], top_hz: Any) -> None:
+        if metric.numerator not in events or metric.denominator not in events:
+            metric = parse_metric(metric.name, events)
+        self._numerator = events.index(metric.numerator)
+        self._denominator = events.index(metric.denominator)
+        self._scale = metric.scale
+        self._stall = metric.name == "stall"
+        self._cpu_time = events.index(CPU_TIME) if CPU_TIME in events else -1
+        if isinstance(top_hz, Mapping):
+            top_hz = [top_hz.get(cpu, 0) for cpu in range(max(top_hz, default=-1) + 1)]
+        self._top_hz = np.array(() if top_hz is None else top_hz, np.float64)
+        ratios = side_channels(metric, events)[:MAX_CHANNELS]
+        columns = [events.index(event) for ratio in ratios for event in ratio]
+        self._ratios = np.array(columns, np.int32).reshape(-1, 2)
+        self.channels = len(ratios)
+
+    @cython.cfunc
+    def value(self, counts: cython.p_double, cpu: cython.int) -> cython.double:
+        above: cython.double = self._scale * counts[self._numerator]
+        below: cython.double = counts[self._denominator]
+        if not (above >= 0 and 0 < below < INFINITY and above / below < INFINITY):
+            return NAN
+        if not self._stall:
+            return above / below
+        # Memory keeps its pace, so at a share r of the top frequency a miss costs r times the
+        # cycles. Add back those that the sample would have spent waiting at the top.
+        below += above * (1 - self._relative_frequency(counts, cpu))
+        return above / below if above < _STALL_CEILING * below else _STALL_CEILING
+
+    @cython.cfunc
+    def _relative_frequency(self, counts: cython.p_double, cpu: cython.int) -> cython.double:
+        if self._cpu_time < 0 or not 0 <= cpu < self._top_hz.shape[0]:
+            return 1
+        most: cython.double = counts[self._cpu_time] * 1e-9 * self._top_hz[cpu]
+        return counts[self._denominator] / most if 0 < most < INFINITY else 1
+
+    @cython.cfunc
+    def side(self, counts: cython.p_double, out: cython.p_double) -> cython.void:
+        channel: cython.int
+        for channel in range(self.channels):
+            out[channel] = counts[self._ratios[channel, 0]] / counts[self._ratios[channel, 1]]
+
+
+def metric_values(
+    metric: Metric,
+    events: Sequence[str],
+    counts: ArrayLike,
+    cpu: ArrayLike = -1,
+    top_hz: Sequence[float] | Mapping[int, float] | None = None,
+) -> NDArray[np.float64]:
+    """The metric for each row of `counts`, whose columns are `events`, as a Forecaster sees it."""
+    formula: _Formula = _Formula(metric, events, top_hz)
+    rows: DoubleRows = np.require(counts, np.float64, ["C", "W"])
+    if rows.shape[1] != len(events):
+        raise PhasedError(f"`counts` must have a column for each of the {len(events)} events.")
+    cpus: Int32s = np.full(rows.shape[0], cpu, np.int32)
+    result = np.empty(rows.shape[0])
+    values: Doubles = result
+    row: cython.Py_ssize_t
+    for row in range(rows.shape[0]):
+        values[row] = formula.value(cython.address(rows[row, 0]), cpus[row])
+    return result
+
+
+@cython.final
+@cython.no_gc
+@cython.cclass
+class _Thread:
+    predictors: tuple[Predictor, ...]
+    nbytes: cython.Py_ssize_t
+    active: cython.double  # a running mean of the ticks at which it had samples
+
+
+@cython.final
+@cython.cclass
+class Forecaster:
+    """Call `update` once per filling of the batch, then read the first `batch.size` rows.
+
+    In a gap's row every column is NaN, and `phase` is -1.
+    """
+
+    metric = cython.declare(object, visibility="readonly")
+    predictors = cython.declare(tuple, visibility="readonly")
+    headline = cython.declare(str, visibility="readonly")
+    horizon = cython.declare(cython.int, visibility="readonly")
+    nbytes = cython.declare(cython.Py_ssize_t, visibility="readonly")
+    evicted = cython.declare(cython.longlong, visibility="readonly")
+
+    value = cython.declare(object, visibility="readonly")
+    forecast = cython.declare(object, visibility="readonly")
+    low = cython.declare(object, visibility="readonly")
+    high = cython.declare(object, visibility="readonly")
+    phase = cython.declare(object, visibility="readonly")
+    predictions = cython.declare(object, visibility="readonly")
+    errors = cython.declare(object, visibility="readonly")
+
+    _batch: Batch
+    _slot: Int32s
+    _cpu: Int32s
+    _counts: DoubleRows
+    _columns: DoubleRows  # value, forecast, low and high
+    _phase: Int32s
+    _predictions: DoubleRows
+    _errors: DoubleRows
+    _formula: _Formula
+    _factories: list[Any]
+    _headline: cython.int
+    _budget: cython.Py_ssize_t
+    _threads: list[Any]  # by slot: a _Thread or None
+    _tick: cython.longlong
+
+    def __init__(
+        self,
+        batch: Batch,
+        metric: Metric,
+        *,
+        predictors: Sequence[str] = PREDICTORS,
+        headline: str = DEFAULT_PREDICTOR,
+        horizon: int = 1,
+        budget: int = DEFAULT_BUDGET,
+        top_hz: Sequence[float] | Mapping[int, float] | None = None,
+        options: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:
+        """`headline` is run even if it is not among `predictors`. `budget` is in bytes.
+
+        `top_hz` is each CPU's top frequency, for `stall`. `options` holds keyword arguments by
+        predictor, such as `{"smm": {"capacity": None}}`.
+        """
+        self.metric = metric
+        self.predictors = tuple(dict.fromkeys([*predictors, headline]))
+        self.headline = headline
+        self._headline = self.predictors.index(headline)
+        self._formula = _Formula(metric, batch.events, top_hz)
+        self._factories = []
+        for name in self.predictors:
+            common = (metric.maximum, horizon, self._formula.channels)
+            factory = functools.partial(lookup(name), *common, **(options or {}).get(name, {}))
+            factory()  # bad settings are refused now, not at the first sample
+            self._factories.append(factory)
+        self.horizon = horizon
+        self._budget = budget
+        self._threads = []
+
+        self._batch = batch
+        self._slot, self._cpu, self._counts = batch.slot, batch.cpu, batch.counts
+        self._columns = columns = np.zeros((4, batch.capacity))
+        self.value, self.forecast, self.low, self.high = columns
+        self._phase = self.phase = np.zeros(batch.capacity, np.int32)
+        self._predictions = self.predictions = np.zeros((batch.capacity, len(self.predictors)))
+        self._errors = self.errors = np.zeros((batch.capacity, len(self.predictors)))
+
+    def update(self) -> None:
+        """Forget the threads that ended, then learn and forecast from each row."""
+        self._tick += 1
+        for slot in self._batch.ended:
+            self._drop(slot)
+        size: cython.Py_ssize_t = self._batch.size
+        row: cython.Py_ssize_t
+        for row in range(size):
+            counts: cython.p_double = cython.address(self._counts[row, 0])
+            value: cython.double = self._formula.value(counts, self._cpu[row])
+            if value == value:
+                self._learn(row, value, counts)
+            else:
+                self._leave_gap(row)
+            if self.nbytes > self._budget:
+                self._evict()
+
+    @cython.cfunc
+    def _learn(
+        self, row: cython.Py_ssize_t, value: cython.double, counts: cython.p_double
+    ) -> cython.void:
+        side = cython.declare(PerChannel)
+        self._formula.side(counts, side)
+        thread: _Thread = self._thread(self._slot[row])
+        thread.active += (self._tick - thread.active) / 8
+        nbytes: cython.Py_ssize_t = _OVERHEAD
+        predictor: Predictor
+        column: cython.Py_ssize_t
+        for column in range(len(thread.predictors)):
+            predictor = thread.predictors[column]
+            predictor.observe(value, side)
+            self._predictions[row, column] = predictor.forecast
+            self._errors[row, column] = predictor.error
+            nbytes += predictor.nbytes
+        self.nbytes += nbytes - thread.nbytes
+        thread.nbytes = nbytes
+
+        predictor = thread.predictors[self._headline]
+        self._columns[0, row] = value
+        self._columns[1, row] = predictor.forecast
+        self._columns[2, row] = predictor.low
+        self._columns[3, row] = predictor.high
+        self._phase[row] = bin_of(predictor.forecast, predictor.maximum)
+
+    @cython.cfunc
+    def _leave_gap(self, row: cython.Py_ssize_t) -> cython.void:
+        self._columns[:, row] = NAN
+        self._predictions[row, :] = NAN
+        self._errors[row, :] = NAN
+        self._phase[row] = -1
+
+    @cython.cfunc
+    def _thread(self, slot: cython.int) -> _Thread:
+        while len(self._threads) <= slot:
+            self._threads.append(None)
+        thread: _Thread = self._threads[slot]
+        if thread is None:
+            thread = self._threads[slot] = _Thread()
+            thread.predictors = tuple([factory() for factory in self._factories])
+            # A newcomer starts as a sleepy thread, so a storm of forks evicts no busy one.
+            thread.active = self._tick - 256
+        return thread
+
+    @cython.cfunc
+    def _drop(self, slot: cython.int) -> cython.void:
+        if slot < len(self._threads) and self._threads[slot] is not None:
+            self.nbytes -= cython.cast(_Thread, self._threads[slot]).nbytes
+            self._threads[slot] = None
+
+    @cython.cfunc
+    def _evict(self) -> cython.void:
+        """Drop the least active threads, enough of them that this is rare."""
+        active = np.full(len(self._threads), INFINITY)
+        view: Doubles = active
+        slot: cython.int
+        thread: _Thread
+        for slot, thread in enumerate(self._threads):
+            if thread is not None:
+                view[slot] = thread.active
+        for slot in np.argsort(active):
+            if self.nbytes <= self._budget - self._budget // 32 or view[slot] == INFINITY:
+                break
+            self._drop(slot)
+            self.evicted += 1

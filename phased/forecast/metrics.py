@@ -1,0 +1,96 @@
+"""What is forecast: a ratio of two counts, and the other counts that say something about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from phased.batch import CPU_TIME, WALL_TIME
+from phased.errors import PhasedError, printable
+
+MISS_CYCLES = 100.0  # what a last-level miss costs at the top frequency
+STALL_CEILING = 0.9
+
+# Counts of requests that went to memory, best first.
+MISS_EVENTS = (
+    "cache-misses",
+    "LLC-load-misses",
+    "LLC-misses",
+    "offcore-demand-data-reads",
+    "longest_lat_cache.miss",
+    "mem_load_retired.l3_miss",
+    "ll_cache_miss_rd",
+    "l3d_cache_refill",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    """`scale * numerator / denominator`. `stall` is also corrected for frequency, and capped."""
+
+    name: str
+    numerator: str
+    denominator: str
+    scale: float = 1.0
+    maximum: float = 1.0  # the top of the 20-bin scale
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("ipc", "instructions", "cycles", maximum=5.0),
+        Metric("mpki", "cache-misses", "instructions", 1000.0, maximum=50.0),
+        Metric("utilization", CPU_TIME, WALL_TIME),
+        Metric("stall", "cache-misses", "cycles", MISS_CYCLES),
+    )
+}
+
+
+def parse_metric(name: str, events: Sequence[str] | None = None) -> Metric:
+    """The metric called `name`, or `EVENT/EVENT`, with its events spelled as in `events`."""
+    name = name.strip()
+    known = METRICS.get(name.lower())
+    metric = known or _ratio(name, events or ())
+    if events is None:
+        return metric
+    stand_ins = MISS_EVENTS if known and known.numerator in MISS_EVENTS else ()
+    numerator = _find(metric, (metric.numerator, *stand_ins), events)
+    denominator = _find(metric, (metric.denominator,), events)
+    return Metric(metric.name, numerator, denominator, metric.scale, metric.maximum)
+
+
+def side_channels(metric: Metric, events: Sequence[str]) -> list[tuple[str, str]]:
+    """Other ratios that tell one phase from another, most telling first.
+
+    Events are taken per instruction, which depends neither on the clock nor on the sample's length.
+    """
+    base = "instructions" if "instructions" in events else metric.denominator
+    ratios = [(event, base) for event in events if event not in (base, CPU_TIME, WALL_TIME)]
+    if CPU_TIME in events and WALL_TIME in events:
+        ratios.append((WALL_TIME, CPU_TIME))
+    return [ratio for ratio in ratios if set(ratio) != {metric.numerator, metric.denominator}]
+
+
+def _ratio(name: str, events: Sequence[str]) -> Metric:
+    # An event's own name may hold slashes, as cpu/event=0x3c/ does.
+    splits = [(name[:i].strip(), name[i + 1 :].strip()) for i, c in enumerate(name) if c == "/"]
+    splits = [split for split in splits if all(split)]
+    if not splits:
+        raise PhasedError(
+            f"there is no metric named '{printable(name)}'. Choose from {', '.join(METRICS)}, "
+            "or give a ratio such as branch-misses/instructions."
+        )
+    split = max(splits, key=lambda pair: sum((e in events) + (e.count("/") != 1) for e in pair))
+    ipc = METRICS["ipc"]
+    return Metric(name, *split, maximum=ipc.maximum if split == ("instructions", "cycles") else 1.0)
+
+
+def _find(metric: Metric, spellings: Sequence[str], events: Sequence[str]) -> str:
+    folded = {event.casefold(): event for event in events}
+    for spelling in spellings:
+        if spelling.casefold() in folded:
+            return folded[spelling.casefold()]
+    raise PhasedError(
+        printable(
+            f"{metric.name} needs the event {spellings[0]}, which is not among those counted "
+            f"({', '.join(events) or 'none'}). Count it too, or choose another --metric."
+        )
+    )

@@ -1,0 +1,22 @@
+from phased.forecast.layout cimport Pending, PerBin
+
+
+cdef class Predictor:
+    cdef readonly double maximum, forecast, low, high, error
+    cdef readonly int horizon, channels
+    cdef readonly long long samples
+    cdef readonly Py_ssize_t nbytes
+    cdef double outcome, spread, _typical_error, _below, _above
+    cdef int turn
+    cdef Pending* _pending
+
+    cdef double predict(self, double value, double* side) except -1
+    cdef int observe(self, double value, double* side) except -1
+    cdef void* resize(self, void* block, Py_ssize_t old, Py_ssize_t new) except NULL
+    cdef void _settle(self, Pending* due) noexcept
+
+
+cdef class BinPredictor(Predictor):
+    cdef PerBin _means, _seen
+
+    cdef int predict_bin(self, int newest) except -1

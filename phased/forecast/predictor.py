@@ -1,0 +1,164 @@
+"""The contract of every predictor: score the forecast that is due, learn, forecast again."""
+
+from collections import namedtuple
+from collections.abc import Sequence
+
+import cython
+import numpy as np
+from cython.cimports.libc.math import INFINITY, NAN, fabs
+from cython.cimports.libc.stdlib import free, realloc
+from cython.cimports.libc.string import memset
+from cython.cimports.phased.forecast.bins import bin_of
+from cython.cimports.phased.forecast.layout import Pending, PerBin, PerChannel
+from cython.cimports.phased.native import DoubleRows, Doubles
+from numpy.typing import ArrayLike
+
+from phased.errors import PhasedError
+from phased.forecast.registry import MAX_HORIZON
+
+MAX_CHANNELS = 4
+
+_LARGEST = cython.declare(cython.double, 1e24)  # values are cut here, so that no sum overflows
+_TINY = cython.declare(cython.double, 1e-24)  # keeps averages that decay clear of denormals
+_MISS_RATE = cython.declare(cython.double, 0.2)  # of the interval
+
+Forecasts = namedtuple("Forecasts", "forecast low high")
+
+
+class Predictor:
+    """Forecasts the mean of a series' next `horizon` samples, with an 80% interval.
+
+    A subclass overrides `predict`, takes its memory from `resize`, and may set `spread`.
+    """
+
+    def __init__(self, maximum: float = 5.0, horizon: int = 1, channels: int = 0) -> None:
+        """`maximum` is the top of the bins' scale; `channels` side values come with each sample."""
+        if self.nbytes:
+            raise TypeError("a predictor is initialised once")
+        if not 0 < maximum < INFINITY:
+            raise PhasedError(f"the top of the scale (--max) must be above 0, not {maximum:g}.")
+        if not 1 <= horizon <= MAX_HORIZON:
+            raise PhasedError(f"the horizon must be 1 to {MAX_HORIZON} samples, not {horizon}.")
+        if not 0 <= channels <= MAX_CHANNELS:
+            raise PhasedError(f"there can be 0 to {MAX_CHANNELS} side channels, not {channels}.")
+        self.maximum = maximum
+        self.horizon = horizon
+        self.channels = channels
+        self.samples = 0  # learned so far; gaps don't count
+        self.forecast = self.low = self.high = NAN
+        self.error = NAN  # absolute, of the forecast that the newest sample settled
+        self.outcome = NAN  # the mean of the newest `horizon` samples, or of as many as there are
+        self.turn = 0  # `samples` modulo `horizon`
+        self.spread = 0.0  # how unsure `predict` is this time, in the series' unit
+        self._typical_error = 0.0
+        self._below = self._above = 1.5  # the interval's reach, in expected errors
+        self.nbytes: int = type(self).__basicsize__
+        self._pending = cython.cast(
+            cython.pointer[Pending], self.resize(cython.NULL, 0, horizon * cython.sizeof(Pending))
+        )
+
+    def __dealloc__(self) -> None:
+        free(self._pending)
+
+    def update(self, value: cython.double, side: Sequence[float] | None = None) -> float:
+        """Learn one sample and return the new forecast. NaN is a gap, which changes nothing."""
+        if (0 if side is None else len(side)) != self.channels:
+            raise PhasedError(f"this predictor takes {self.channels} side values with each sample.")
+        others = cython.declare(PerChannel)
+        if side is not None:
+            for channel in range(self.channels):
+                others[channel] = side[channel]
+        self.observe(value, others)
+        return self.forecast
+
+    def run(self, values: ArrayLike, side: ArrayLike | None = None) -> Forecasts:
+        """`update` with each value in turn. Element t of the result was made after seeing t."""
+        series: Doubles = np.require(values, np.float64, ["C", "W"])
+        size: cython.Py_ssize_t = series.shape[0]
+        if ((size, 0) if side is None else np.shape(side)) != (size, self.channels):
+            raise PhasedError(f"`side` must have {size} rows and {self.channels} columns.")
+        others: DoubleRows = np.require(side if self.channels else [[0.0]], np.float64, ["C", "W"])
+        result = np.empty((3, size))
+        out: DoubleRows = result
+        t: cython.Py_ssize_t
+        for t in range(size):
+            self.observe(series[t], cython.address(others[t if self.channels else 0, 0]))
+            out[0, t], out[1, t], out[2, t] = self.forecast, self.low, self.high
+        return Forecasts(*result)
+
+    def predict(self, value: cython.double, side: cython.p_double) -> cython.double:
+        """Learn a sample, never a gap, and return a forecast that is finite and not negative."""
+        raise NotImplementedError
+
+    def observe(self, value: cython.double, side: cython.p_double) -> cython.int:
+        """`update`, for compiled callers."""
+        self.error = NAN
+        if not 0 <= value < INFINITY:
+            return 0
+        due: cython.pointer[Pending] = self._pending + self.turn
+        due[0].value = value = min(value, _LARGEST)
+        total: cython.double = 0  # summed afresh: a running sum would keep an outlier's rounding
+        i: cython.int
+        for i in range(self.horizon):
+            total += self._pending[i].value
+        self.outcome = total / min(self.samples + 1, self.horizon)
+        if self.samples >= self.horizon:
+            self._settle(due)
+        else:
+            self._typical_error = 0.1 * self.outcome + _TINY
+
+        due[0].forecast = self.forecast = self.predict(value, side)
+        expected: cython.double = self._typical_error + self.spread
+        due[0].low = self.low = max(self.forecast - self._below * expected, 0.0)
+        due[0].high = self.high = self.forecast + self._above * expected
+        self.samples += 1
+        self.turn = self.turn + 1 if self.turn + 1 < self.horizon else 0
+        return 0
+
+    def resize(
+        self, block: cython.p_void, old: cython.Py_ssize_t, new: cython.Py_ssize_t
+    ) -> cython.p_void:
+        """`block` grown from `old` to `new` bytes, the added ones zero, and counted in `nbytes`."""
+        grown: cython.p_char = cython.cast(cython.p_char, realloc(block, new))
+        if grown == cython.NULL:
+            raise MemoryError
+        memset(grown + old, 0, new - old)
+        self.nbytes += new - old
+        return grown
+
+    def _settle(self, due: cython.pointer[Pending]) -> cython.void:
+        """Score a forecast, and steer the interval toward one miss in five, half on each side."""
+        self.error = fabs(self.outcome - due[0].forecast)
+        # One outlier widens the interval by a bounded factor, not in proportion to its size.
+        bounded: cython.double = min(self.error, 16 * self._typical_error + 0.01 * self.forecast)
+        self._typical_error += 0.15 * (bounded + _TINY - self._typical_error)
+
+        under: cython.int = self.outcome < due[0].low
+        over: cython.int = self.outcome > due[0].high
+        rate: cython.double = 0.2 / (3 + self.horizon)  # late feedback needs small steps
+        widen: cython.double = 1 + rate * (under + over - _MISS_RATE)
+        tilt: cython.double = 0.5 * rate * (over - under)
+        self._below = min(max(self._below * (widen - tilt), 0.05), 20.0)
+        self._above = min(max(self._above * (widen + tilt), 0.05), 20.0)
+
+
+class BinPredictor(Predictor):
+    """A predictor that sees only bins, and reports the mean of the samples seen in its choice.
+
+    At a horizon of K it sees means of K samples. Those make K interleaved series, each with a
+    period of K samples, which share one model; `turn` says which one is being extended.
+    """
+
+    _means: PerBin
+    _seen: PerBin
+
+    def predict(self, value: cython.double, side: cython.p_double) -> cython.double:
+        newest: cython.int = bin_of(self.outcome, self.maximum)
+        self._seen[newest] += 1
+        # A step toward a sample ends between two values of the bin, however it is rounded.
+        self._means[newest] += (self.outcome - self._means[newest]) / self._seen[newest]
+        return self._means[self.predict_bin(newest)]
+
+    def predict_bin(self, newest: cython.int) -> cython.int:
+        """Learn a bin and return one that has been seen."""
+        raise NotImplementedError

@@ -1,0 +1,142 @@
+"""The table predictor: what followed the newest bins when they were last seen."""
+
+import cython
+from cython.cimports.libc.stdlib import free
+from cython.cimports.libc.string import memset
+from cython.cimports.phased.forecast.layout import Entry
+from cython.cimports.phased.forecast.predictor import BinPredictor
+
+from phased.errors import PhasedError
+
+_BITS = cython.declare(cython.int, 5)  # per bin in a key
+_GOLDEN = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)  # Fibonacci hashing
+
+
+@cython.final
+@cython.cclass
+class Table(BinPredictor):
+    """Keys of `order` bins, `capacity` entries, the least recently used out."""
+
+    _order: cython.int
+    _capacity: cython.int
+    _size: cython.int
+    _room: cython.int  # entries allocated, and as many buckets
+    _entries: cython.pointer[Entry]
+    _buckets: cython.p_ushort
+    _keys: cython.p_ulonglong  # per turn: the newest bins, each plus one, so that 0 is "none yet"
+
+    def __init__(
+        self,
+        maximum: float = 5.0,
+        horizon: int = 1,
+        channels: int = 0,
+        *,
+        order: int = 8,
+        capacity: int = 1024,
+    ) -> None:
+        BinPredictor.__init__(self, maximum, horizon, channels)
+        if not (1 <= order <= 12 and 1 <= capacity <= 65535):
+            raise PhasedError("a table's order must be 1 to 12 and its capacity 1 to 65,535.")
+        self._order = order
+        self._capacity = capacity
+        self._keys = cython.cast(cython.p_ulonglong, self.resize(cython.NULL, 0, 8 * horizon))
+        self._grow()
+
+    def __dealloc__(self) -> None:
+        free(self._entries)
+        free(self._buckets)
+        free(self._keys)
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def predict_bin(self, newest: cython.int) -> cython.int:
+        key: cython.ulonglong = self._keys[self.turn]
+        oldest: cython.int = _BITS * (self._order - 1)
+        index: cython.int
+        if key >> oldest:
+            index = self._use(key) or self._insert(key)
+            self._entries[index].follower = newest
+        key = (key ^ (key >> oldest << oldest)) << _BITS | (newest + 1)
+        self._keys[self.turn] = key
+        index = self._use(key)
+        return self._entries[index].follower if index else newest
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _use(self, key: cython.ulonglong) -> cython.int:
+        """The entry for `key`, now the most recently used, or 0."""
+        index: cython.int = self._bucket(key)[0]
+        while index and self._entries[index].key != key:
+            index = self._entries[index].chain
+        if index:
+            self._leave_queue(index)
+            self._join_queue(index)
+        return index
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def _insert(self, key: cython.ulonglong) -> cython.int:
+        index: cython.int
+        if self._size == self._capacity:
+            index = self._entries[0].newer
+            self._leave_queue(index)
+            self._leave_bucket(index)
+        else:
+            if self._size + 1 == self._room:
+                self._grow()
+            index = self._size = self._size + 1
+        self._entries[index].key = key
+        self._join_bucket(index)
+        self._join_queue(index)
+        return index
+
+    @cython.cfunc
+    def _grow(self) -> cython.void:
+        room: cython.int = min(max(2 * self._room, 8), self._capacity + 1)
+        size: cython.int = cython.sizeof(Entry)
+        self._entries = cython.cast(
+            cython.pointer[Entry], self.resize(self._entries, size * self._room, size * room)
+        )
+        self._buckets = cython.cast(
+            cython.p_ushort, self.resize(self._buckets, 2 * self._room, 2 * room)
+        )
+        self._room = room
+        memset(self._buckets, 0, 2 * room)
+        index: cython.int
+        for index in range(1, self._size + 1):
+            self._join_bucket(index)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _bucket(self, key: cython.ulonglong) -> cython.p_ushort:
+        return self._buckets + ((key * _GOLDEN >> 32) * self._room >> 32)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _join_bucket(self, index: cython.int) -> cython.void:
+        bucket: cython.p_ushort = self._bucket(self._entries[index].key)
+        self._entries[index].chain = bucket[0]
+        bucket[0] = index
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _leave_bucket(self, index: cython.int) -> cython.void:
+        link: cython.p_ushort = self._bucket(self._entries[index].key)
+        while link[0] != index:
+            link = cython.address(self._entries[link[0]].chain)
+        link[0] = self._entries[index].chain
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _join_queue(self, index: cython.int) -> cython.void:
+        entries: cython.pointer[Entry] = self._entries
+        entries[index].older, entries[index].newer = entries[0].older, 0
+        entries[entries[0].older].newer = index
+        entries[0].older = index
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _leave_queue(self, index: cython.int) -> cython.void:
+        entries: cython.pointer[Entry] = self._entries
+        entries[entries[index].older].newer = entries[index].newer
+        entries[entries[index].newer].older = entries[index].older

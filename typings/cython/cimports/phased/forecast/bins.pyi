@@ -1,0 +1,1 @@
+from phased.forecast.bins import bin_of as bin_of
