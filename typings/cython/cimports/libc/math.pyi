@@ -7,6 +7,7 @@ from math import isnan as isnan
 from math import log as log
 from math import log1p as log1p
 from math import log2 as log2
+from math import pow as pow
 from math import sqrt as sqrt
 
 INFINITY: float

@@ -1,0 +1,123 @@
+"""Reads any file of counter samples: a recording, `perf stat -I` output, or CSV."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from phased.batch import Thread
+from phased.errors import PhasedError
+from phased.traces import perfstat, sheet
+from phased.traces.files import display_name, open_bytes, peek
+from phased.traces.frames import MAGIC, Recording
+from phased.traces.text import Text
+from phased.traces.trace import Block, Series, Trace
+
+_RECORD = "`perf stat -I 10 -e instructions,cycles -o FILE -- COMMAND`"
+
+
+class Stream(NamedTuple):
+    file: str
+    events: tuple[str, ...]
+    recorded: bool
+    blocks: Iterator[Block]
+
+
+def read_counters(path: str | Path, *, progress: bool = True) -> Trace:
+    """The whole file, in memory. `-` is standard input."""
+    file = display_name(path)
+    with open_bytes(path, progress=progress) as stream:
+        start, stream = peek(stream, len(MAGIC))
+        return _join(Recording(stream, file), file) if start == MAGIC else _read_text(stream, file)
+
+
+@contextmanager
+def stream_counters(path: str | Path) -> Iterator[Stream]:
+    """The same samples. A recording is read as its blocks are asked for, in bounded memory."""
+    file = display_name(path)
+    with open_bytes(path, progress=False) as stream:
+        start, stream = peek(stream, len(MAGIC))
+        if start == MAGIC:
+            recording = Recording(stream, file)
+            yield Stream(file, recording.events, True, recording.blocks())
+        else:
+            trace = _read_text(stream, file)
+            yield Stream(file, trace.events, False, iter([trace.as_block()]))
+
+
+def _read_text(stream: BinaryIO, file: str) -> Trace:
+    text = Text(stream, file)
+    start = text.head
+    if not start.strip():
+        raise PhasedError(f"{file} is empty. Record counters with {_RECORD}.")
+    if start.startswith("PERFILE2"):
+        raise PhasedError(f"{file} is perf's binary data. Save text instead, with {_RECORD}.")
+    if "\0" in start[:64]:
+        raise PhasedError(f"{file} is not UTF-8 text. Save it as CSV in UTF-8, plain or gzipped.")
+    if layout := perfstat.find_layout(start):
+        return perfstat.read_perf_stat(text, layout)
+    if perfstat.lacks_intervals(start):
+        raise PhasedError(f"{file} has only perf's totals, no intervals. Record it with {_RECORD}.")
+    if columns := sheet.find_layout(start):
+        return sheet.read_sheet(text, columns)
+    while text.look_further():
+        if layout := perfstat.find_layout(text.head):
+            return perfstat.read_perf_stat(text, layout)
+    raise PhasedError(
+        f"{file} has no counters: line 1 is {start.splitlines()[0][:40]!r}.\n"
+        "Give a recording, the output of `perf stat -I`, or CSV under a header that names the "
+        "events, such as `instructions,cycles`."
+    )
+
+
+def _join(recording: Recording, file: str) -> Trace:
+    threads: list[Thread] = []
+    numbers = np.full(64, -1, np.int32)  # of the series in each slot
+    # Growing buffers rather than lists of blocks, so that no sample is held twice.
+    owner, tick_ns, cpu, counts = (bytearray() for _ in range(4))
+    for block in recording.blocks():
+        done = 0
+        for row, slot, thread in block.changes:
+            owner += numbers[block.slot[done:row]].data
+            done = row
+            if slot >= len(numbers):
+                numbers = np.pad(numbers, (0, slot), constant_values=-1)
+            if thread is None:
+                numbers[slot] = -1
+            elif numbers[slot] < 0:
+                numbers[slot] = len(threads)
+                threads.append(thread)
+            else:
+                threads[numbers[slot]] = thread
+        owner += numbers[block.slot[done:]].data
+        tick_ns += block.tick_ns.data
+        cpu += block.cpu.data
+        counts += block.counts.ravel().data
+
+    owners = np.frombuffer(owner, np.int32)
+    present = np.bincount(owners, minlength=len(threads)) > 0
+    holes = recording.restarts - 1
+    return Trace(
+        file,
+        recording.events,
+        _name_series([thread for thread, kept in zip(threads, present, strict=True) if kept]),
+        (np.cumsum(present, dtype=np.int32) - 1)[owners],
+        np.frombuffer(tick_ns, np.int64),
+        np.frombuffer(cpu, np.int32),
+        np.frombuffer(counts).reshape(-1, len(recording.events)),
+        recorded=True,
+        notes=[f"{file} has {holes} hole(s) where the disk was full or slow."] if holes > 0 else [],
+    )
+
+
+def _name_series(threads: list[Thread]) -> list[Series]:
+    seen: Counter[str] = Counter()
+    series = []
+    for thread in threads:
+        name = f"{thread.comm}-{thread.tid}"
+        seen[name] += 1
+        series.append(Series(name if seen[name] == 1 else f"{name}#{seen[name]}", thread))
+    return series

@@ -1,0 +1,97 @@
+"""From the many spellings of an event in files to one column under perf's usual name."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phased.batch import CPU_TIME, WALL_TIME
+
+Column = NDArray[np.float64]
+
+IPC_EVENTS = ("instructions", "cycles")
+_SYNONYMS = {
+    "instructions": "inst-retired inst-retired.any inst-retired.any-p ex-ret-instr "
+    "instructions-retired retired-instructions",
+    "cycles": "cpu-cycles cpu-clk-unhalted.thread cpu-clk-unhalted.thread-p cpu-clk-unhalted.core "
+    "cpu-clk-unhalted.core-p ls-not-halted-cyc",
+    "branches": "branch-instructions",
+    "branch-misses": "",
+    "cache-misses": "",
+    "cache-references": "",
+    "context-switches": "cs",
+    "page-faults": "faults",
+    CPU_TIME: "",
+    WALL_TIME: "",
+}
+_NAMES = {word: name for name, words in _SYNONYMS.items() for word in (name, *words.split())}
+_MODIFIERS = "[ukhpPGHSDIWeb]*"
+_CORE_PMU = r"cpu|cpu_[a-z]+|armv\d\w*|apple_\w+"
+_ON_CORE = re.compile(rf"({_CORE_PMU})/([^/=,:]+)(?::({_MODIFIERS}))?/({_MODIFIERS})")
+_PLAIN = re.compile(rf"(.*?)(?::({_MODIFIERS}))?(?: \[({_CORE_PMU})\])?", re.DOTALL)
+
+
+class Event(NamedTuple):
+    name: str
+    pmu: str  # the kind of core, on a hybrid CPU
+    scope: str  # the privilege levels counted, of "hku"; empty for all
+
+
+def parse_event(text: str) -> Event:
+    if match := _ON_CORE.fullmatch(text):
+        pmu, name, modifiers = match[1], match[2], (match[3] or "") + match[4]
+    else:
+        match = _PLAIN.fullmatch(text)
+        assert match
+        name, modifiers, pmu = match.groups("")
+    scope = "".join(level for level in "hku" if level in modifiers)
+    name = _NAMES.get(re.sub("[ _]", "-", name.lower()), name)
+    return Event(name, "" if pmu == "cpu" else pmu, "" if {"k", "u"} <= set(scope) else scope)
+
+
+def merge(columns: dict[Event, Column]) -> dict[str, Column]:
+    """One column per event name. The columns given are changed."""
+    by_pmu: dict[str, dict[str, dict[str, Column]]] = {}
+    for event, column in columns.items():
+        by_pmu.setdefault(event.pmu, {}).setdefault(event.name, {})[event.scope] = column
+    parts = {pmu: _one_scope(events) for pmu, events in by_pmu.items()}
+    usable = {pmu: _void_unusable(part) for pmu, part in parts.items()}
+    merged = parts.pop("", {})
+    for name in dict.fromkeys(name for part in parts.values() for name in part):
+        if name not in merged:
+            merged[name] = _sum([(p[name], usable[pmu]) for pmu, p in parts.items() if name in p])
+    return merged
+
+
+def _one_scope(events: dict[str, dict[str, Column]]) -> dict[str, Column]:
+    """The widest scope in which both instructions and cycles were counted, where there is one."""
+    for scopes in events.values():
+        if "" not in scopes and "u" in scopes and "k" in scopes:
+            scopes[""] = scopes["u"] + scopes["k"]
+    instructions, cycles = (events.get(name, {}) for name in IPC_EVENTS)
+    order = ["", "u", "hu", "k", "hk", "h"]
+    order.sort(key=lambda scope: not (scope in instructions and scope in cycles))
+    return {name: scopes[min(scopes, key=order.index)] for name, scopes in events.items()}
+
+
+def _void_unusable(part: dict[str, Column]) -> NDArray[np.bool_] | None:
+    """Nothing runs without instructions and cycles, so a zero in either is a gap in both."""
+    if not all(name in part and not np.isnan(part[name]).all() for name in IPC_EVENTS):
+        return None
+    usable = (part["instructions"] > 0) & (part["cycles"] > 0)
+    for name in IPC_EVENTS:
+        part[name][~usable] = np.nan
+    return usable
+
+
+def _sum(parts: list[tuple[Column, NDArray[np.bool_] | None]]) -> Column:
+    """Over the kinds of core that ran in each interval."""
+    total = np.zeros(len(parts[0][0]))
+    any_ran = np.zeros(len(total), bool)
+    for column, usable in parts:
+        ran = ~np.isnan(column) if usable is None else usable
+        total += np.where(ran, column, 0)
+        any_ran |= ran
+    total[~any_ran] = np.nan
+    return total

@@ -1,0 +1,185 @@
+"""Reads CSV files with a named column per counter, as programs and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from phased.batch import PERIOD_NS
+from phased.errors import PhasedError
+from phased.traces import scan
+from phased.traces.events import IPC_EVENTS, Event, merge, parse_event
+from phased.traces.text import MAX_EVENTS, Roster, Text
+from phased.traces.trace import Trace
+
+_ADVICE = "Mend or delete that line. A count is a number of zero or more; an empty cell is a gap."
+_SEPARATORS = ",;\t| "
+_SAMPLE_LINES = 400
+# Columns that say whose a row is, by preference, and others that hold no counts.
+_KEYS = ("series", "tid", "thread", "cpu", "core", "pid")
+_NOT_COUNTS = re.compile(
+    r"(|comm|index|unnamed: \d+|id|#|row|sample|interval|t|ts|date|seconds|elapsed"
+    r"|time|timestamp|time[ _-]?\(?[mun]?s(ec|econds)?\)?)"
+)
+_NAME = re.compile(r"[^\W\d]")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_DECIMAL = {
+    mark: re.compile(
+        rf"(^0|\d{{4}})[{mark}]\d|[{mark}](\d{{1,2}}|\d{{4,}}|\d+[eE].*)$"
+        rf"|[{other}]\d{{2,3}}[.,]\d{{3}}|[{other} ']\d{{3}}[{mark}]"
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+class Layout(NamedTuple):
+    separator: str
+    line: int  # the header's index in the file
+    header: str
+    names: list[str]
+    sample: list[list[str]]  # rows below it
+
+
+def find_layout(head: str) -> Layout | None:
+    """The header is the last row of names above the first row of numbers."""
+    lines = head.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    found = [layout for s in _SEPARATORS if (layout := _layout_with(s, lines))]
+    return max(found, key=_plausibility, default=None)
+
+
+def _plausibility(layout: Layout) -> tuple[int, bool, bool]:
+    names = [parse_event(name).name for name in layout.names]
+    fits = len(layout.sample[0]) == len(names) if layout.sample else False
+    return sum(name in names for name in IPC_EVENTS), len(names) > 1, fits
+
+
+def _layout_with(separator: str, lines: list[str]) -> Layout | None:
+    rows = [_cells(line, separator) for line in lines]
+    header = None
+    for index, row in enumerate(rows):
+        if row and row[0].startswith("#"):  # as NumPy writes a header
+            row = [row[0].lstrip("# "), *row[1:]]
+            row = row[1:] if separator == " " and not row[0] else row
+        named = sum(bool(_NAME.match(cell)) for cell in row)
+        wanted = sum(parse_event(cell).name in IPC_EVENTS for cell in row)
+        numbers = sum(
+            cell[:1].isdigit() and not _NAME.search(cell.lower().replace("e", "")) for cell in row
+        )
+        if numbers >= 2 and header and len(row) >= len(header[2]) - header[2].count(""):
+            if not lines[index].lstrip('" ').startswith("#"):
+                break
+        elif named and not numbers and (not header or (wanted, named) >= header[0]):
+            header = ((wanted, named), index, row)
+    else:
+        if not header or not header[0][0]:
+            return None
+    _, index, names = header
+    below = [row for row in rows[index + 1 :] if any(row) and not row[0].startswith("#")]
+    return Layout(separator, index, lines[index], names, below)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line.strip() if separator == " " else line
+    try:
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in row]
+
+
+def read_sheet(text: Text, layout: Layout) -> Trace:
+    names = list(layout.names)
+    while not names[-1]:
+        names.pop()
+    if len(names) > MAX_EVENTS:
+        raise PhasedError(f"{text.file} has over {MAX_EVENTS} columns. Keep those that matter.")
+    keys = _key_fields([name.lower() for name in names])
+    decimal = _decimal_mark(text, layout)
+    events = _count_fields(text, layout, names, scan.Scanner(layout.separator, decimal, 0))
+    roles = [scan.KEY if field in keys.values() else scan.IGNORE for field in range(len(names))]
+    for column, field in enumerate(events.values(), scan.FIRST_COUNT):
+        roles[field] = column
+
+    roster = Roster(text.file)
+    if not keys:
+        roster.whole_file()
+    in_order = sorted(keys, key=keys.__getitem__)
+
+    def find_series(key: bytes) -> int:
+        cells = [cell.strip('" \t') for cell in key.decode(errors="replace").split("\n")]
+        return _series(roster, dict(zip(in_order, cells, strict=False)))
+
+    scanner = scan.CsvScanner(layout.separator, decimal, roles, layout.header.encode(), find_series)
+    scanner.line = layout.line + 1
+    table = text.scan(scanner, _below(text.chunks(), layout.line + 1), _ADVICE)
+    columns = merge({event: table[:, roles[field]] for event, field in events.items()})
+    owner = table[:, scan.SERIES]
+    if len(roster.series) < 2:
+        return roster.trace(text.file, owner, np.arange(len(owner)) * PERIOD_NS, columns, [])
+
+    # Every series' nth sample falls in the nth tick, whether they alternate or follow each other.
+    by_series = np.argsort(owner, kind="stable")
+    nth = np.arange(len(owner)) - np.searchsorted(owner[by_series], owner[by_series])
+    by_tick = np.argsort(nth, kind="stable")
+    order = by_series[by_tick]
+    columns = {event: column[order] for event, column in columns.items()}
+    return roster.trace(text.file, owner[order], nth[by_tick] * PERIOD_NS, columns, [])
+
+
+def _below(chunks: Iterator[str], lines: int) -> Iterator[str]:
+    return chain(next(chunks).split("\n", lines)[lines:], chunks)
+
+
+def _key_fields(names: list[str]) -> dict[str, int]:
+    key = next((name for name in _KEYS if name in names), None)
+    wanted = [key, "comm"] if key in ("tid", "thread", "pid") else [key]
+    return {name: names.index(name) for name in wanted if name is not None and name in names}
+
+
+def _series(roster: Roster, cells: dict[str, str]) -> int:
+    comm = cells.pop("comm", "")
+    ((kind, cell),) = cells.items()
+    if not cell:
+        raise scan.BadLine(f"its {kind} is empty")
+    if kind == "cpu" and (match := re.fullmatch(r"(?i:cpu)? ?(\d{1,6})(\.0+)?", cell)):
+        return roster.cpu(int(match[1]))
+    if kind in ("tid", "thread", "pid") and re.fullmatch(r"\d{1,9}", cell):
+        return roster.thread(comm, int(cell))
+    return roster.other(cell)
+
+
+def _count_fields(
+    text: Text, layout: Layout, names: list[str], scanner: scan.Scanner
+) -> dict[Event, int]:
+    """The columns that mostly hold counts. Instructions and cycles must, so damage is named."""
+    events: dict[Event, int] = {}
+    for field, name in enumerate(names):
+        event = parse_event(name.lower())
+        if event.name in _KEYS or _NOT_COUNTS.fullmatch(event.name):
+            continue
+        cells = [row[field] for row in layout.sample if field < len(row) and row[field]]
+        bad = sum(scanner.number(cell.encode()) is None for cell in cells)
+        if event.name in IPC_EVENTS or bad <= max(len(cells) // 10, min(1, len(cells) - 1)):
+            if event in events:
+                why = f"cells {events[event] + 1} and {field + 1} both name {event.name}"
+                raise text.bad_line(layout.line + 1, why, "Rename or remove one of the columns.")
+            events[event] = field
+    return events
+
+
+def _decimal_mark(text: Text, layout: Layout) -> str:
+    cells = [cell for row in layout.sample for cell in row if not _NAME.match(cell)]
+    votes = {mark: sum(bool(rule.search(c)) for c in cells) for mark, rule in _DECIMAL.items()}
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    doubtful = next((match for cell in cells if (match := _GROUPED.fullmatch(cell))), None)
+    if layout.separator == "," or not doubtful:
+        return "," if layout.separator == ";" else "."
+    if any(len(cell) > 4 and cell.isdigit() for cell in cells):
+        return doubtful[1]  # large numbers go ungrouped here
+    line = text.head.count("\n", 0, max(text.head.find(doubtful[0]), 0)) + 1
+    why = f"{doubtful[0]} may be a fraction or a number of thousands"
+    raise text.bad_line(line, why, "Save the file without thousands separators.")
