@@ -1,6 +1,84 @@
 """`phased evaluate`."""
 
+from pathlib import Path
+from typing import Annotated
 
-def evaluate() -> None:
+import typer
+
+
+def evaluate(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...",
+            help="Recordings, `perf stat -I` output or counter CSV, plain or gzipped; "
+            "- is standard input.",
+        ),
+    ],
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="M",
+            help="ipc, mpki, utilization, stall or EVENT/EVENT. [default: ipc; utilization for a "
+            "recording made without hardware counters]",
+        ),
+    ] = None,
+    predictors: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--predictor", metavar="P", help="last, table, smm or blend; repeatable. [default: all]"
+        ),
+    ] = None,
+    maximum: Annotated[
+        float | None,
+        typer.Option(
+            "--max",
+            metavar="X",
+            help="Top of the 20-bin scale. [default: a series' largest sample]",
+        ),
+    ] = None,
+    horizon: Annotated[
+        int, typer.Option(metavar="K", help="Forecast the mean of the next K samples.")
+    ] = 1,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    forecasts: Annotated[
+        Path | None, typer.Option(metavar="OUT.csv", help="Write every sample's forecasts.")
+    ] = None,
+    picture: Annotated[
+        Path | None,
+        typer.Option(
+            "--plot", metavar="OUT.png", help="Draw actual against forecast, and error over time."
+        ),
+    ] = None,
+) -> None:
     """Score the predictors on recorded counters."""
-    raise NotImplementedError
+    from phased.errors import printable
+    from phased.evaluation.report import check_output, evaluate_files, longest, write_forecasts
+    from phased.evaluation.scoring import Settings
+    from phased.forecast.registry import PREDICTORS
+
+    keep = 0
+    if picture:
+        from phased.evaluation import plot
+
+        plot.check_format(picture)
+        keep = plot.MOST_SERIES
+    for output in filter(None, (forecasts, picture)):
+        check_output(output, files)
+
+    settings = Settings(metric, predictors or PREDICTORS, maximum, horizon)
+    report = evaluate_files(files, settings, None if forecasts else keep)
+    if forecasts:
+        write_forecasts(report.runs, forecasts)
+    if picture:
+        plot.save_plot(longest(report.runs, keep), settings.headline, picture)
+        if len(report.scores) > keep:
+            report.notes.append(f"{picture} shows the {keep} longest of the series.")
+    for note in report.notes:
+        typer.echo(f"phased: {printable(note)}", err=True)
+    if as_json:
+        print(report.json())
+    else:
+        from phased.evaluation.table import print_scores
+
+        print_scores(report.scores, settings)

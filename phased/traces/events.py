@@ -57,11 +57,12 @@ def merge(columns: dict[Event, Column]) -> dict[str, Column]:
         by_pmu.setdefault(event.pmu, {}).setdefault(event.name, {})[event.scope] = column
     parts = {pmu: _one_scope(events) for pmu, events in by_pmu.items()}
     usable = {pmu: _void_unusable(part) for pmu, part in parts.items()}
-    merged = parts.pop("", {})
-    for name in dict.fromkeys(name for part in parts.values() for name in part):
-        if name not in merged:
-            merged[name] = _sum([(p[name], usable[pmu]) for pmu, p in parts.items() if name in p])
-    return merged
+    plain = parts.pop("", {})
+    summed = {
+        name: _sum([(part[name], usable[pmu]) for pmu, part in parts.items() if name in part])
+        for name in dict.fromkeys(name for part in parts.values() for name in part)
+    }
+    return summed | plain
 
 
 def _one_scope(events: dict[str, dict[str, Column]]) -> dict[str, Column]:

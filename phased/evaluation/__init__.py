@@ -1,0 +1,1 @@
+"""Scores the predictors on traces, and shows the result."""

@@ -1,0 +1,220 @@
+"""Plays each series of a trace through the daemon's forecaster, and scores what comes out."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from phased.batch import Batch
+from phased.errors import PhasedError
+from phased.forecast.bins import BINS, bins_of
+from phased.forecast.forecaster import Forecaster, metric_values
+from phased.forecast.metrics import Metric, parse_metric
+from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, create
+from phased.traces.trace import Trace
+
+Values = NDArray[np.float64]
+
+_BATCH_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Settings:
+    metric: str | None = None  # None is the trace's default
+    predictors: Sequence[str] = PREDICTORS
+    maximum: float | None = None  # None is each series' largest sample
+    horizon: int = 1
+
+    @property
+    def headline(self) -> str:
+        """Whose interval is scored and drawn."""
+        return DEFAULT_PREDICTOR if DEFAULT_PREDICTOR in self.predictors else self.predictors[0]
+
+    def check(self) -> None:
+        """Refuse bad settings before a long file is read."""
+        if self.metric is not None:
+            parse_metric(self.metric)
+        for name in self.predictors:
+            create(name, maximum=1 if self.maximum is None else self.maximum, horizon=self.horizon)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One series, without its gaps. Row t holds forecasts made before sample t was seen."""
+
+    file: str
+    series: str
+    metric: str
+    overall: float
+    maximum: float
+    horizon: int
+    actual: Values
+    forecasts: dict[str, Values]
+    low: Values
+    high: Values
+
+    @property
+    def scored(self) -> slice:
+        """The rows that have both a forecast and `horizon` samples from there on."""
+        return slice(1, max(len(self.actual) - self.horizon + 1, 1))
+
+    def target(self) -> Values:
+        """What each scored row's forecasts were for."""
+        if len(self.actual) <= self.horizon:
+            return self.actual[:0]
+        means: Values = sliding_window_view(self.actual[1:], self.horizon).mean(axis=1)
+        return means
+
+    def errors(self) -> dict[str, Values]:
+        """Each scored row's distance in bins, in percent of the scale."""
+        target = bins_of(self.target(), self.maximum)
+        return {
+            name: np.abs(bins_of(forecast[self.scored], self.maximum) - target) * (100 / BINS)
+            for name, forecast in self.forecasts.items()
+        }
+
+
+@dataclass(frozen=True)
+class Score:
+    """An entry of `evaluate --json`. From `error` on, in percent; None without enough samples."""
+
+    file: str
+    series: str
+    metric: str
+    samples: int
+    overall: float
+    max: float
+    error: dict[str, float | None]
+    coverage: float | None
+    variability: dict[str, float | None]
+
+
+def score(run: Run) -> Score:
+    target = run.target()
+    covered = (run.low[run.scored] <= target) & (target <= run.high[run.scored])
+    steps = np.abs(np.diff(run.actual)) / (np.ptp(run.actual) or 1)
+    moves = np.diff(bins_of(run.actual, run.maximum)) != 0
+    return Score(
+        run.file,
+        run.series,
+        run.metric,
+        len(run.actual),
+        run.overall,
+        run.maximum,
+        {name: _mean(errors) for name, errors in run.errors().items()},
+        _mean(100.0 * covered),
+        {"mean_step": _mean(100 * steps), "bin_changes": _mean(100.0 * moves)},
+    )
+
+
+def mean_errors(scores: Sequence[Score]) -> dict[str, float | None]:
+    """Every series that has errors counts the same, whatever its length."""
+    return {name: mean_of([s.error[name] for s in scores]) for name in scores[0].error}
+
+
+def mean_of(figures: Sequence[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return fmean(known) if known else None
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.sum()) / len(values) if len(values) else None
+
+
+def play(
+    trace: Trace, settings: Settings, advance: Callable[[int], None] = lambda rows: None
+) -> Iterator[Run]:
+    """A run for each series that has a usable sample. `advance` is told of the rows done."""
+    metric = choose_metric(trace, settings.metric)
+    values = metric_values(metric, trace.events, trace.counts)
+    if np.isnan(values).all():
+        raise PhasedError(
+            f"{trace.file} has no sample in which both {metric.numerator} and "
+            f"{metric.denominator} were counted. Check that the program ran while it was recorded."
+        )
+    above, below = (
+        trace.counts[:, trace.events.index(event)]
+        for event in (metric.numerator, metric.denominator)
+    )
+    batch = Batch(trace.events, _BATCH_ROWS)
+    for series, all_rows in zip(trace.series, trace.rows_by_series(), strict=True):
+        rows = all_rows[~np.isnan(values[all_rows])]
+        advance(len(all_rows) - len(rows))
+        if not len(rows):
+            continue
+        actual = values[rows]
+        maximum = settings.maximum or float(actual.max()) or metric.maximum
+        forecaster = Forecaster(
+            batch,
+            dataclasses.replace(metric, maximum=maximum),
+            predictors=settings.predictors,
+            headline=settings.headline,
+            horizon=settings.horizon,
+        )
+        low, high, *forecasts = _feed(forecaster, batch, trace, rows, advance)
+        yield Run(
+            trace.file,
+            series.name,
+            metric.name,
+            metric.scale * float(above[rows].sum() / below[rows].sum()),
+            maximum,
+            settings.horizon,
+            actual,
+            dict(zip(forecaster.predictors, forecasts, strict=True)),
+            low,
+            high,
+        )
+
+
+def _feed(
+    forecaster: Forecaster,
+    batch: Batch,
+    trace: Trace,
+    rows: NDArray[np.intp],
+    advance: Callable[[int], None],
+) -> Values:
+    """Low, high and each predictor's forecasts, moved one on: to the sample that they are for."""
+    out = np.empty((2 + len(forecaster.predictors), len(rows) + 1))
+    out[:, 0] = np.nan
+    low, high = np.asarray(forecaster.low), np.asarray(forecaster.high)
+    predictions = np.asarray(forecaster.predictions)
+    for start in range(0, len(rows), batch.capacity):
+        part = rows[start : start + batch.capacity]
+        size = batch.size = len(part)
+        batch.counts[:size] = trace.counts[part]
+        forecaster.update()
+        columns = out[:, start + 1 : start + 1 + size]
+        columns[0], columns[1], columns[2:] = low[:size], high[:size], predictions[:size].T
+        advance(size)
+    return out[:, :-1]
+
+
+def choose_metric(trace: Trace, name: str | None) -> Metric:
+    """`ipc` unless told otherwise, or `utilization` for a recording made without a PMU."""
+    if name is None:
+        name = "utilization" if trace.recorded and "cycles" not in trace.events else "ipc"
+    if not trace.events and not trace.uncounted:
+        raise PhasedError(f"{trace.file} has no column of counts.")
+    try:
+        return parse_metric(name, trace.events)
+    except PhasedError:
+        raise _missing_events(trace, parse_metric(name)) from None
+
+
+def _missing_events(trace: Trace, metric: Metric) -> PhasedError:
+    needed = (metric.numerator, metric.denominator)
+    have = {event.casefold() for event in trace.events}
+    missing = [event for event in needed if event.casefold() not in have]
+    fault = f"{trace.file} has no counts of {' or '.join(missing)}, which {metric.name} needs."
+    if not len(trace.owner) and not trace.recorded:
+        return PhasedError(f"{fault} It has no samples at all.")
+    if trace.recorded or any(event in trace.uncounted for event in missing):
+        cure = "Record where those events can be counted (see `phased doctor`)"
+    else:
+        cure = f"Record with `perf stat -I 10 -e {','.join(needed)}`"
+    shown = ", ".join(trace.events[:12]) + (", ..." if len(trace.events) > 12 else "")
+    return PhasedError(f"{fault}\n{cure}, or choose a --metric from its events: {shown}.")

@@ -1,0 +1,105 @@
+"""The scores as a table for people, 80 columns wide."""
+
+import heapq
+import os
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from phased.errors import printable
+from phased.evaluation.scoring import Score, Settings, mean_errors, mean_of
+from phased.forecast.bins import BINS
+from phased.traces.files import display_name
+
+_MOST_SERIES = 64  # shown of one file; a machine's recording has thousands of threads
+
+
+def print_scores(scores: Sequence[Score], settings: Settings) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000  # in a file, a series keeps to one line
+    for metric in dict.fromkeys(score.metric for score in scores):
+        console.print(_table([score for score in scores if score.metric == metric]))
+        console.print()
+    console.print(_legend(settings), markup=False)
+
+
+def _table(scores: Sequence[Score]) -> Table:
+    table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=0)
+    table.add_column("trace", overflow="fold")
+    metric = scores[0].metric if len(scores[0].metric) < 12 else "overall"
+    headings = ["samples", printable(metric), *scores[0].error, " cover", "step", "moves"]
+    for heading in headings:
+        table.add_column(Text(heading), justify="right", no_wrap=True, min_width=5)
+
+    names = _short_names({score.file for score in scores})
+    for file, group in groupby(scores, lambda score: score.file):
+        series = list(group)
+        if len(series) == 1 and series[0].series == "all":
+            table.add_row(*_row(names[file], series[0]))
+            continue
+        if len(names) > 1:
+            table.add_row(Text(printable(names[file])))
+        shown = series
+        if len(series) > _MOST_SERIES:
+            shown = heapq.nlargest(_MOST_SERIES, series, key=lambda score: score.samples)
+        indent = "  " * (len(names) > 1)
+        for score in shown:
+            table.add_row(*_row(indent + score.series, score))
+        if rest := len(series) - len(shown):
+            table.add_row(f"{indent}{rest:,} more in --json")
+    if len(scores) > 1:
+        table.add_section()
+        figures = map(mean_of, zip(*map(_figures, scores), strict=True))
+        table.add_row("mean", "", "", *_errors(mean_errors(scores)), *map(_percent, figures))
+    return table
+
+
+def _short_names(files: set[str]) -> dict[str, str]:
+    """Without the folder that they all share."""
+    shared = os.path.commonpath([Path(file).absolute().parent for file in files])
+    return {file: display_name(Path(file).absolute().relative_to(shared)) for file in files}
+
+
+def _row(name: str, score: Score) -> list[str | Text]:
+    overall = f"{score.overall:.2f}" if score.overall >= 0.1 else f"{score.overall:.2g}"
+    return [
+        Text(printable(name)),
+        f"{score.samples:,}",
+        overall,
+        *_errors(score.error),
+        *map(_percent, _figures(score)),
+    ]
+
+
+def _figures(score: Score) -> list[float | None]:
+    return [score.coverage, score.variability["mean_step"], score.variability["bin_changes"]]
+
+
+def _errors(errors: dict[str, float | None]) -> list[Text]:
+    best = min((error for error in errors.values() if error is not None), default=None)
+    return [
+        Text("-") if error is None else Text(f"{error:.2f}", "bold" if error == best else "")
+        for error in errors.values()
+    ]
+
+
+def _percent(figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:.1f}"
+
+
+def _legend(settings: Settings) -> str:
+    top = "the largest sample" if settings.maximum is None else f"{settings.maximum:g}"
+    target = "next sample" if settings.horizon == 1 else f"mean of the next {settings.horizon}"
+    return (
+        f"Under each predictor: its error in forecasting the {target}, in % of a\n"
+        f"{BINS}-bin scale from 0 to {top}. Lower is better.\n"
+        f"cover: % of outcomes inside the 80% interval of {settings.headline}.\n"
+        "step: mean change between samples, in % of their range.\n"
+        "moves: % of samples in another bin than the one before."
+    )
