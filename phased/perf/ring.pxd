@@ -1,11 +1,10 @@
 cimport cython
-from phased.native cimport UInt64s
 
 
 @cython.final
 cdef class Ring:
     cdef object _memory
-    cdef UInt64s _words
+    cdef const unsigned long long[::1] _words
     cdef unsigned long long _mask, _start, _head, _tail
     cdef readonly unsigned int kind, misc, length
     cdef readonly double fill

@@ -23,7 +23,7 @@ class Ring:
     def __init__(self, memory: mmap.mmap | bytearray) -> None:
         """`memory` is the control page and a power of two of data pages."""
         self._memory = memory
-        self._words = np.frombuffer(memory, np.uint64)
+        self._words = np.frombuffer(memory, np.ulonglong)
         self._start = mmap.PAGESIZE // 8
         self._mask = len(self._words) - self._start - 1
         self._head = self._tail = 0  # in bytes, as the kernel counts

@@ -25,6 +25,10 @@ class Source(ABC):
     def poll(self) -> int:
         """Refill `batch`. Returns the nanoseconds from this tick's due time to the next one's."""
 
+    def busiest(self) -> list[int]:
+        """The live processes that used noticeable CPU time since the last call, busiest first."""
+        return []
+
     def losses(self) -> Losses:
         return Losses()
 

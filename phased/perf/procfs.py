@@ -1,0 +1,81 @@
+"""What /proc says of processes. Any of them may be gone by the time it is asked."""
+
+import os
+from dataclasses import dataclass
+
+_PF_KTHREAD = 0x00200000
+
+
+def decode_name(raw: bytes) -> str:
+    """Names are bytes; those that are not UTF-8 are spelled out."""
+    return raw.decode("utf-8", "backslashreplace")
+
+
+@dataclass(frozen=True, slots=True)
+class Stat:
+    name: str
+    parent: int
+    is_kernel: bool
+    is_running: bool
+    cpu_ticks: int
+    cpu: int  # where it ran last
+
+
+class Proc:
+    def __init__(self, root: str = "/proc") -> None:
+        self._root = root
+
+    def pids(self) -> set[int]:
+        return self._numbers("")
+
+    def tids(self, pid: int) -> set[int]:
+        return self._numbers(f"{pid}/task")
+
+    def stat(self, pid: int, tid: int) -> Stat | None:
+        head, _, tail = self._read(f"{pid}/task/{tid}/stat").rpartition(b") ")
+        if not head:
+            return None
+        fields = [b"", b"", b"", *tail.split()]  # numbered as in proc(5)
+        return Stat(
+            name=decode_name(head.partition(b"(")[2]),
+            parent=int(fields[4]),
+            is_kernel=bool(int(fields[9]) & _PF_KTHREAD),
+            is_running=fields[3] == b"R",
+            cpu_ticks=int(fields[14]) + int(fields[15]),
+            cpu=int(fields[39]),
+        )
+
+    def leader(self, tid: int) -> int | None:
+        """The process that a thread belongs to."""
+        fields = self._read(f"{tid}/status").partition(b"\nTgid:")[2].split(maxsplit=1)
+        return int(fields[0]) if fields else None
+
+    def owner(self, pid: int) -> int | None:
+        try:
+            return os.stat(f"{self._root}/{pid}").st_uid  # noqa: PTH116
+        except OSError:
+            return None
+
+    def cgroup(self, pid: int) -> str | None:
+        """The path in the unified hierarchy, or in systemd's where that says more."""
+        lines = (line.split(b":", 2) for line in self._read(f"{pid}/cgroup").split(b"\n"))
+        paths = [f[2] for f in lines if len(f) == 3 and f[1] in (b"", b"name=systemd")]
+        return decode_name(max(paths, key=len)) if paths else None
+
+    def _numbers(self, folder: str) -> set[int]:
+        try:
+            names = os.listdir(f"{self._root}/{folder}")  # noqa: PTH208
+        except OSError:
+            return set()
+        return {int(name) for name in names if name.isdigit()}
+
+    def _read(self, name: str) -> bytes:
+        # Once for every new thread, so without pathlib and buffering, which cost more than it.
+        try:
+            fd = os.open(f"{self._root}/{name}", os.O_RDONLY)
+            try:
+                return os.read(fd, 8192)
+            finally:
+                os.close(fd)
+        except OSError:
+            return b""

@@ -1,0 +1,189 @@
+"""Attributing each CPU's counts to the threads that ran on it.
+
+A CPU's group is sampled at every context switch, and switch records say who runs next. There is no
+timer: at a tick only the CPUs that are running a thread are read, and idle ones stay asleep.
+"""
+
+import cython
+from cython.cimports.phased.perf.clock import monotonic_ns
+from cython.cimports.phased.perf.layout import ENABLED, LEADER
+from cython.cimports.phased.perf.meter import Meter
+from cython.cimports.phased.perf.ring import Ring
+from cython.cimports.phased.sources.windows import Windows
+
+from phased.perf import abi
+
+# Samples are (header, pid and tid, time, reading); other records end in (pid and tid, time).
+SAMPLE_TYPE = abi.Sample.TID | abi.Sample.TIME
+_READING = cython.declare(cython.uint, 3)
+
+_SAMPLE = cython.declare(cython.uint, abi.Record.SAMPLE)
+_SWITCH = cython.declare(cython.uint, abi.Record.SWITCH_CPU_WIDE)
+_COMM = cython.declare(cython.uint, abi.Record.COMM)
+_LOST = cython.declare(cython.uint, abi.Record.LOST)
+_THROTTLE = cython.declare(cython.uint, abi.Record.THROTTLE)
+_OUT = cython.declare(cython.uint, abi.MISC_SWITCH_OUT)
+_EXEC = cython.declare(cython.uint, abi.MISC_COMM_EXEC)
+
+
+@cython.final
+@cython.no_gc
+@cython.cclass
+class Cpu:
+    number: cython.int
+    ring: Ring
+    meter: Meter
+    time_ns: cython.longlong  # of the record under the ring's cursor
+    pid: cython.int
+    tid: cython.int  # who is running; 0 if idle or outside our PID namespace or cgroup
+    runs: cython.int  # how many stretches of running the next delta will cover
+    based: cython.bint  # whether the last reading is one to subtract from
+    blind = cython.declare(cython.bint, visibility="public")  # who is running must be asked
+
+    def __init__(self, number: int, ring: Ring, meter: Meter) -> None:
+        self.number, self.ring, self.meter = number, ring, meter
+        self.blind = True
+
+    @cython.cfunc
+    def advance(self) -> cython.bint:
+        ring: Ring = self.ring
+        if not ring.advance():
+            return False
+        self.time_ns = ring.word(2 if ring.kind == _SAMPLE else ring.length - 1)
+        return True
+
+    @cython.cfunc
+    def enter(self, ids: cython.ulonglong) -> cython.void:
+        self.pid, self.tid = cython.cast(cython.int, ids), cython.cast(cython.int, ids >> 32)
+
+
+@cython.final
+@cython.cclass
+class CpuDecoder:
+    cpus = cython.declare(list, visibility="readonly")
+    blinded = cython.declare(cython.bint, visibility="public")  # whether any CPU is `blind`
+    _windows: Windows
+    _heap: list[Cpu]
+
+    def __init__(self, windows: Windows) -> None:
+        self.cpus = []
+        self._windows = windows
+        self._heap = []
+
+    def tick(self) -> None:
+        """Bring every running thread's counts up to now."""
+        cpu: Cpu
+        overtaken: cython.bint = False
+        self.drain()
+        for cpu in self.cpus:
+            if cpu.tid <= 0:
+                continue
+            if not cpu.meter.fetch():
+                cpu.tid, cpu.based = 0, False  # it went offline, which dissolves the group
+            elif cpu.ring.moved():
+                overtaken = True  # by a switch, whose sample is as fresh and is in order
+            else:
+                self._settle(cpu, monotonic_ns(), 0)
+                cpu.runs = 1
+        if overtaken:
+            self.drain()
+
+    @cython.ccall
+    def drain(self) -> cython.bint:
+        """Take in all rings, merged by time. Returns whether there was anything."""
+        cpu: Cpu
+        index: cython.Py_ssize_t
+        heap: list[Cpu] = self._heap
+        for cpu in self.cpus:
+            if cpu.ring.begin():
+                if cpu.advance():
+                    heap.append(cpu)
+                else:
+                    self._exhausted(cpu)
+        found: cython.bint = len(heap) > 0
+        for index in range(len(heap) // 2 - 1, -1, -1):
+            _sift_down(heap, index)
+        while heap:
+            cpu = heap[0]
+            self._take(cpu)
+            if not cpu.advance():
+                self._exhausted(cpu)
+                heap[0] = heap[len(heap) - 1]
+                heap.pop()
+            if len(heap) > 1:
+                _sift_down(heap, 0)
+        return found
+
+    @cython.cfunc
+    def _take(self, cpu: Cpu) -> cython.void:
+        ring: Ring = cpu.ring
+        if ring.kind == _SWITCH:
+            if ring.misc & _OUT:
+                cpu.tid = 0
+            else:
+                cpu.enter(ring.word(ring.length - 2))
+                cpu.runs += 1
+        elif ring.kind == _SAMPLE:
+            self._sampled(cpu)
+        else:
+            if ring.kind in (_LOST, _THROTTLE):
+                self._lose_track(cpu, cpu.time_ns)
+            elif ring.kind == _COMM and ring.misc & _EXEC:
+                cpu.enter(ring.word(1))  # a thread that execs takes its leader's tid
+            self._windows.note(ring, cpu.time_ns)
+
+    @cython.cfunc
+    def _sampled(self, cpu: Cpu) -> cython.void:
+        ids: cython.ulonglong = cpu.ring.word(1)
+        tid: cython.int = cython.cast(cython.int, ids >> 32)  # -1 at the very end of an exit
+        if cpu.ring.length == _READING:  # no reading: the answer to "who is running?"
+            cpu.enter(ids)
+        elif not cpu.meter.load(cpu.ring, _READING):
+            self._lose_track(cpu, cpu.time_ns)
+        else:
+            if tid > 0 and tid != cpu.tid:
+                cpu.runs = 0  # its arrival was not seen
+            self._settle(cpu, cpu.time_ns, 1)
+            cpu.tid = cpu.runs = 0
+
+    @cython.cfunc
+    def _settle(self, cpu: Cpu, time_ns: cython.longlong, switches: cython.int) -> cython.void:
+        """Give the counts since the last reading to the running thread, if they are its alone."""
+        cpu.meter.accept()
+        if not cpu.based:
+            cpu.based = True
+        elif cpu.runs > 1 or cpu.meter.delta(LEADER) != switches or cpu.meter.delta(ENABLED) < 0:
+            # Switches went unsampled, as they do while the group is multiplexed out.
+            self._windows.gap(time_ns)
+        elif cpu.runs == 1 and cpu.tid > 0:
+            self._windows.charge(cpu.pid, cpu.tid, cpu.number, time_ns, cpu.meter, True)
+
+    @cython.cfunc
+    def _exhausted(self, cpu: Cpu) -> cython.void:
+        # The kernel reports a loss only with its next record, which may be long in coming.
+        if cpu.ring.overflowed:
+            self._lose_track(cpu, monotonic_ns())
+
+    @cython.cfunc
+    def _lose_track(self, cpu: Cpu, time_ns: cython.longlong) -> cython.void:
+        cpu.tid, cpu.based = 0, False
+        cpu.blind = self.blinded = True
+        self._windows.gap(time_ns)
+
+
+@cython.cfunc
+def _sift_down(heap: list[Cpu], index: cython.Py_ssize_t) -> cython.void:
+    moving: Cpu = heap[index]
+    child: Cpu
+    sibling: Cpu
+    lower: cython.Py_ssize_t
+    while (lower := 2 * index + 1) < len(heap):
+        child = heap[lower]
+        if lower + 1 < len(heap):
+            sibling = heap[lower + 1]
+            if sibling.time_ns < child.time_ns:
+                child, lower = sibling, lower + 1
+        if moving.time_ns <= child.time_ns:
+            break
+        heap[index], index = child, lower
+    heap[index] = moving

@@ -1,0 +1,241 @@
+"""Sampling chosen processes, or a user's own, with counters and rings for each thread."""
+
+import errno
+import fcntl
+import logging
+import mmap
+import os
+import resource
+import time
+from asyncio import AbstractEventLoop
+from collections import deque
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from phased.errors import PhasedError
+from phased.perf import abi
+from phased.perf.abi import Flag, Record
+from phased.perf.events import Counters
+from phased.perf.group import explain_limit, open_group, open_owned, software
+from phased.perf.meter import Meter
+from phased.perf.procfs import Proc
+from phased.perf.ring import Ring
+from phased.sources.base import Losses
+from phased.sources.live import LiveSource, hung_up
+from phased.sources.names import Names
+from phased.sources.targets import Targets
+from phased.sources.thread_decoder import SAMPLE_TYPE, ThreadDecoder, Watch
+
+log = logging.getLogger(__name__)
+
+_SPARE_DESCRIPTORS = 96  # for scrapers, the broker, the worker and /proc
+_BUDGET_NS = 3_000_000  # of a tick, for attaching to threads that a scan has found
+_RESCAN_NS = 20_000_000
+_IDLE_NS = 2_000_000_000  # a thread that has not run for this long gives way to one that has
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EPERM)
+
+
+@dataclass(slots=True)
+class _Attached:
+    watch: Watch
+    life: Ring  # its forks, names and exit; each wakes us at once
+    fd: int
+    owner: ExitStack
+
+
+class PerThread(LiveSource):
+    name = "per-thread"
+
+    def __init__(
+        self,
+        loop: AbstractEventLoop,
+        counters: Counters,
+        names: Names,
+        max_threads: int,
+        pids: Collection[int] = (),
+        held: int | None = None,
+    ) -> None:
+        """Watch `pids` and `held`, which is yet to exec, with their descendants."""
+        super().__init__(loop, counters, names, max_threads)
+        self._proc = Proc()
+        self._decoder = ThreadDecoder(self._windows)
+        self._attached: dict[int, _Attached] = {}
+        self._found: deque[tuple[int, int]] = deque()
+        self._waiting: dict[tuple[int, int], int] = {}  # for room, with their CPU time so far
+        self._unwatched = self._displaced = self._scan_ns = 0
+        each = 3 + len(counters.cores) * (1 + len(counters.events))
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
+        self._room = min(max_threads, max(descriptors // each, 1))
+        self._full = "raise max_threads." if self._room == max_threads else None
+
+        roots = {self._attach_root(pid) for pid in pids}
+        if held:
+            roots.add(self._attach_root(held, Flag.ENABLE_ON_EXEC))
+        self._targets = Targets(roots, self._proc)
+        self._scan()
+
+    def losses(self) -> Losses:
+        losses = super().losses()
+        return replace(losses, evicted=losses.evicted + self._displaced, unwatched=self._unwatched)
+
+    def close(self) -> None:
+        while self._attached:
+            self._attached.popitem()[1].owner.close()
+
+    def _tick(self) -> None:
+        now = time.monotonic_ns()
+        if self._targets.unsure and now >= self._scan_ns and not self._found:
+            self._scan()
+        while self._found and time.monotonic_ns() - now < _BUDGET_NS:
+            self._follow(*self._found.popleft())
+        if self._found:
+            self._busy_ns = now
+        self._decoder.tick()
+        if self._targets.rooted and not (self._attached or self._found or self._targets.unsure):
+            self.finished = not self._waiting
+
+    def _scan(self) -> None:
+        start = time.monotonic_ns()
+        new = [thread for thread in self._targets.scan() if thread[1] not in self._attached]
+        # A process's first thread before any one's second, should there be no room for all.
+        self._found.extend(sorted(new, key=lambda thread: thread[0] != thread[1]))
+        end = time.monotonic_ns()
+        self._scan_ns = end + max(_RESCAN_NS, 50 * (end - start))  # at most 2% of a core
+
+    def _upkeep(self) -> None:
+        if not self._targets.rooted and not self._found:
+            self._scan()
+        if self._waiting:
+            self._admit_active()
+
+    def _admit_active(self) -> None:
+        """Swap waiting threads that are running for watched ones that are not."""
+        now = time.monotonic_ns()
+        idle = [a for a in self._attached.values() if now - a.watch.active_ns > _IDLE_NS]
+        idle.sort(key=lambda attached: -attached.watch.active_ns)
+        for thread in list(self._waiting):
+            if time.monotonic_ns() - now > _BUDGET_NS:
+                break
+            before, stat = self._waiting.pop(thread), self._proc.stat(*thread)
+            if stat is None:
+                continue
+            self._waiting[thread] = stat.cpu_ticks  # at the back of the queue
+            if stat.cpu_ticks > before and idle and len(self._attached) >= self._room:
+                watch = idle.pop().watch
+                self._detach(self._attached[watch.tid])
+                self._waiting[watch.pid, watch.tid] = self._cpu_ticks(watch.pid, watch.tid)
+                self._displaced += 1
+            if len(self._attached) < self._room:
+                del self._waiting[thread]
+                self._follow(*thread)
+
+    def _attach_root(self, tid: int, flags: int = 0) -> int:
+        pid = self._proc.leader(tid)
+        try:
+            self._attach(pid or tid, tid, flags)
+        except ProcessLookupError:
+            if pid is None or len(self._proc.tids(pid)) < 2:  # others may outlive the first thread
+                raise PhasedError(f"there is no running process {tid}.") from None
+        except OSError as error:
+            reason = "it belongs to another user, or is privileged.\nRun as root."
+            if error.errno != errno.EACCES:
+                reason = explain_limit(error)
+            raise PhasedError(f"cannot watch process {tid}: {reason}") from None
+        return pid or tid
+
+    def _follow(self, pid: int, tid: int) -> None:
+        if tid in self._attached or (pid, tid) in self._waiting:
+            return
+        if len(self._attached) < self._room:
+            try:
+                self._attach(pid, tid)
+                return
+            except OSError as error:
+                if error.errno not in _EXHAUSTED:
+                    return  # gone already, or a set-uid program
+                self._room, self._full = max(len(self._attached), 1), explain_limit(error)
+        if not self._unwatched:
+            reason = self._full or explain_limit(OSError(errno.EMFILE, ""))
+            log.warning("watching only the %d most active threads: %s", self._room, reason)
+        self._unwatched += 1
+        self._waiting[pid, tid] = self._cpu_ticks(pid, tid)
+
+    def _cpu_ticks(self, pid: int, tid: int) -> int:
+        stat = self._proc.stat(pid, tid)
+        return stat.cpu_ticks if stat else 0
+
+    def _attach(self, pid: int, tid: int, flags: int = 0) -> None:
+        if tid in self._attached:
+            return
+        counters = self._counters
+        common = counters.exclusions | Flag.WATERMARK
+        with ExitStack() as owner:
+            records = Flag.TASK | Flag.COMM | Flag.COMM_EXEC
+            attr = software(abi.SW_DUMMY, common | records, wakeup_watermark=1)
+            fd = open_owned(owner, attr, tid=tid)
+            life = Ring(abi.map_ring(fd, mmap.PAGESIZE))
+            switches = _switch_ring(tid, common)
+            meters = []
+            for core in counters.cores:
+                group = open_group(owner, software(abi.SW_DUMMY, flags), counters, core, tid=tid)
+                if not flags & Flag.ENABLE_ON_EXEC:
+                    fcntl.ioctl(group, abi.IOC_ENABLE)
+                meters.append(Meter(group, len(counters.events)))
+            stat = self._proc.stat(pid, tid)
+            watch = Watch(pid, tid, stat.cpu if stat else -1, switches, meters)
+            self._decoder.add(watch, running=stat is None or stat.is_running)
+            owner.callback(self._decoder.remove, watch)
+            owner.callback(self._loop.remove_reader, fd)
+            self._attached[tid] = attached = _Attached(watch, life, fd, owner.pop_all())
+        self._loop.add_reader(fd, self._life_changed, attached)
+
+    def _life_changed(self, attached: _Attached) -> None:
+        watch, ring = attached.watch, attached.life
+        exited = not ring.begin() and hung_up(attached.fd)
+        while ring.advance():
+            if ring.kind == Record.FORK:
+                self._forked(ring.word(1) & 0xFFFFFFFF, ring.word(2) & 0xFFFFFFFF)
+            elif ring.kind == Record.EXIT:
+                exited = True
+            else:
+                if ring.kind == Record.COMM and ring.misc & abi.MISC_COMM_EXEC:
+                    self._executed(attached)
+                self._windows.note(ring, time.monotonic_ns())
+        if ring.overflowed:
+            self._targets.forked(watch.pid)
+        if exited:
+            self._detach(attached)
+
+    def _forked(self, pid: int, tid: int) -> None:
+        if tid in self._attached and hung_up(self._attached[tid].fd):
+            self._detach(self._attached[tid])  # the tid's last holder
+        self._targets.forked(pid)
+        self._follow(pid, tid)
+
+    def _executed(self, attached: _Attached) -> None:
+        watch = attached.watch
+        self._decoder.read(watch)
+        if watch.tid != watch.pid:  # a thread that execs takes its leader's tid
+            if leader := self._attached.get(watch.pid):
+                self._detach(leader)
+            self._windows.end(watch.tid)
+            self._attached[watch.pid] = self._attached.pop(watch.tid)
+            watch.tid = watch.pid
+
+    def _detach(self, attached: _Attached) -> None:
+        self._decoder.read(attached.watch)
+        self._windows.end(attached.watch.tid)
+        del self._attached[attached.watch.tid]
+        attached.owner.close()
+
+
+def _switch_ring(tid: int, flags: int) -> Ring:
+    """Mapped read-only, so that the kernel overwrites it. The mapping keeps the event alive."""
+    flags |= Flag.CONTEXT_SWITCH | Flag.SAMPLE_ID_ALL | Flag.WRITE_BACKWARD
+    attr = software(abi.SW_DUMMY, flags, sample_type=SAMPLE_TYPE, wakeup_watermark=mmap.PAGESIZE)
+    fd = abi.open_event(attr, tid=tid)
+    try:
+        return Ring(mmap.mmap(fd, 2 * mmap.PAGESIZE, prot=mmap.PROT_READ))
+    finally:
+        os.close(fd)

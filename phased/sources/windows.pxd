@@ -1,0 +1,44 @@
+cimport cython
+from phased.native cimport DoubleRows, Int32s, Int64s
+from phased.perf.meter cimport Meter
+from phased.perf.ring cimport Ring
+
+
+@cython.final
+@cython.no_gc
+cdef class Window:
+    cdef int slot, pid, tid, parent, cpu
+    cdef long long born_ns, start_ns, woke_ns, last_ns, named_ns
+    cdef long long cpu_ns, running_ns, spent_ns, activity
+    cdef double[8] counts
+    cdef bint is_open, ending, admitted
+    cdef object comm, thread
+
+
+@cython.final
+cdef class Windows:
+    cdef readonly object batch
+    cdef readonly long long lost, gaps, evicted
+    cdef object _names
+    cdef dict _by_tid
+    cdef list _by_slot, _free, _open, _ended
+    cdef int _events, _capacity, _own_pid
+    cdef long long _gap_ns, _swept_ns
+    cdef Int32s _slots, _cpus
+    cdef Int64s _ends
+    cdef DoubleRows _counts
+
+    cdef void charge(self, int pid, int tid, int cpu, long long time_ns, Meter meter, bint timed)
+    cpdef void note(self, Ring ring, long long time_ns)
+    cpdef void gap(self, long long time_ns)
+    cpdef void end(self, int tid)
+    cpdef bint flush(self, long long now_ns, long long unix_offset_ns)
+    cdef Window _window(self, int pid, int tid, long long time_ns)
+    cdef Window _replace(self, int pid, int tid, long long time_ns)
+    cdef void _forked(self, Ring ring, long long time_ns)
+    cdef void _renamed(self, Ring ring, long long time_ns)
+    cdef void _name(self, Window window, long long now_ns)
+    cdef void _write(self, Window window, int row, long long end_ns, long long unix_offset_ns)
+    cdef void _sweep(self, long long now_ns)
+    cdef void _evict(self)
+    cdef void _release(self, Window window)

@@ -1,0 +1,1 @@
+from time import monotonic_ns as monotonic_ns

@@ -1,0 +1,5 @@
+MEMBERS: int
+ENABLED: int
+RUNNING: int
+LEADER: int
+COUNTS: int

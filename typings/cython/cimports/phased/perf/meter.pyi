@@ -1,0 +1,1 @@
+from phased.perf.meter import Meter as Meter

@@ -1,0 +1,1 @@
+from phased.sources.windows import Windows as Windows
