@@ -1,5 +1,6 @@
 """A command that is forked early and held back until its counters are attached."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -38,7 +39,8 @@ class Command:
         """Ask the command to end, if it has not."""
         os.close(self._gate)
         if not self.ended():
-            os.kill(self.pid, signal.SIGTERM)
+            with contextlib.suppress(PermissionError):  # it has become another user
+                os.kill(self.pid, signal.SIGTERM)
 
 
 def _execute(argv: Sequence[str], gate: int) -> None:

@@ -1,6 +1,7 @@
 """The MQTT topics and their JSON messages. Times are Unix nanoseconds."""
 
 from typing import Literal
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -12,7 +13,8 @@ def status_topic(host: str) -> str:
 
 
 def forecast_topic(host: str, metric: str) -> str:
-    return f"phased/{host}/forecast/{metric}"
+    """A ratio's slash adds a level; a file's event names may even hold wildcards."""
+    return f"phased/{host}/forecast/{quote(metric, safe='/:=,')}"
 
 
 def workload_topic(host: str) -> str:

@@ -72,6 +72,7 @@ class PerThread(LiveSource):
         roots = {self._attach_root(pid) for pid in pids}
         if held:
             roots.add(self._attach_root(held, Flag.ENABLE_ON_EXEC))
+        self._finite = bool(pids) and not held  # a command's end is for its parent to tell
         self._targets = Targets(roots, self._proc)
         self._scan()
 
@@ -92,7 +93,7 @@ class PerThread(LiveSource):
         if self._found:
             self._busy_ns = now
         self._decoder.tick()
-        if self._targets.rooted and not (self._attached or self._found or self._targets.unsure):
+        if self._finite and not (self._attached or self._found or self._targets.unsure):
             self.finished = not self._waiting
 
     def _scan(self) -> None:

@@ -1,0 +1,26 @@
+"""`phased run`."""
+
+from typing import Annotated
+
+import typer
+
+from phased.cli.options import with_settings
+from phased.settings import Settings
+
+
+@with_settings()
+def run(
+    settings: Settings,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="Run this, and watch it until it ends."),
+    ] = None,
+) -> None:
+    """Sample threads every 10 ms and publish their forecasts.
+
+    Without --pid, --cgroup, --replay or a command, it watches the whole machine if it may, and
+    otherwise your own processes.
+    """
+    from phased.daemon import service
+
+    raise typer.Exit(service.run(settings, command or []))

@@ -1,0 +1,212 @@
+"""`phased run`: putting the parts together, and taking them apart again."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client import Metric
+
+from phased import logs
+from phased.daemon import console, health
+from phased.daemon.notify import Notifier
+from phased.daemon.pipeline import Pipeline
+from phased.daemon.sampling import open_sampling
+from phased.daemon.supervisor import Supervisor
+from phased.perf import privileges
+from phased.perf.command import Command
+from phased.publish import http
+from phased.publish.compose import Composer
+from phased.publish.exposition import Family, Page, single
+from phased.publish.messages import Workload
+from phased.publish.series import ForecastSeries
+from phased.settings import Settings
+
+if TYPE_CHECKING:
+    from phased.publish.mqtt import Publisher
+
+log = logging.getLogger(__name__)
+
+_FIRST_SCRAPE_SECONDS = 0.05  # a snapshot lasts a second, so the first should hold forecasts
+_BROKER_PATIENCE_SECONDS = 2  # for a replay or a command, whose start must not be missed
+
+
+def run(settings: Settings, argv: Sequence[str]) -> int:
+    """Returns the exit status: the command's, if it ended by itself."""
+    logs.start()
+    notifier = Notifier()
+    with contextlib.ExitStack() as stack:
+        command = stack.enter_context(contextlib.closing(Command(argv))) if argv else None
+        listener = stack.enter_context(http.listen(*settings.listen)) if settings.listen else None
+        privileges.minimise()
+        asyncio.run(_serve(settings, command, listener, notifier))
+        return (command.status or 0) if command else 0
+
+
+async def _serve(
+    settings: Settings, command: Command | None, listener: socket.socket | None, notifier: Notifier
+) -> None:
+    with contextlib.ExitStack() as stack:
+        await Service(settings, command, listener, stack).run(notifier)
+
+
+class Service:
+    def __init__(
+        self,
+        settings: Settings,
+        command: Command | None,
+        listener: socket.socket | None,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._settings, self._command, self._listener = settings, command, listener
+        self._sampling = sampling = open_sampling(settings, command.pid if command else None)
+        stack.callback(sampling.source.close)
+        self._batch = sampling.source.batch
+        self._pipeline = Pipeline(sampling.source, sampling.forecasters)
+        self._collectors: list[Callable[[], Iterable[Family | Metric]]] = [
+            partial(health.sampler, sampling, self._pipeline)
+        ]
+        self._duties: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        self._supervisor: Supervisor | None = None
+        # Stages run in the order in which they are added: MQTT first, for the forecasts' age.
+        self._publisher = self._add_mqtt() if settings.mqtt else None
+        self._add_prometheus()
+        if settings.classify and not settings.replay:
+            self._add_worker()
+        if settings.record:
+            self._add_recorder(settings.record, stack)
+
+    async def run(self, notifier: Notifier) -> None:
+        loop, pipeline = asyncio.get_running_loop(), self._pipeline
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                loop.add_signal_handler(number, pipeline.stop)
+        if notifier.watchdog_seconds:
+            pipeline.always.append(notifier.feed)
+        summary = self._introduce()
+        gc.freeze()  # or each full collection would walk every module, for longer than a tick
+
+        tasks = [asyncio.create_task(duty()) for duty in self._duties]
+        try:
+            await self._start_target()
+            notifier.send("READY=1", f"STATUS={summary}")
+            if self._settings.duration:
+                loop.call_later(self._settings.duration, pipeline.stop)
+            tasks.append(asyncio.create_task(pipeline.run()))
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            notifier.send("STOPPING=1")
+            if self._publisher:
+                await self._publisher.leave()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _start_target(self) -> None:
+        if self._publisher and (self._command or self._settings.replay):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._publisher.tried.wait(), _BROKER_PATIENCE_SECONDS)
+        if command := self._command:
+            self._pipeline.always.append(lambda: command.ended() and self._pipeline.stop())
+            command.release()
+
+    def _introduce(self) -> str:
+        settings, sampling = self._settings, self._sampling
+        if (counters := sampling.counters) and counters.no_pmu and not settings.metric:
+            log.info("%s: forecasting utilization, not ipc", counters.no_pmu)
+        metrics = " and ".join(f.metric.name for f in sampling.forecasters)
+        scope = " in user mode" if counters and counters.user_only and counters.events else ""
+        summary = f"forecasting {metrics}{scope} for {sampling.watching}"
+        log.info("%s", summary)
+        if self._listener:
+            log.info("serving http://%s/metrics", http.spell(*self._listener.getsockname()[:2]))
+        if settings.mqtt:
+            log.info("publishing phased/%s/# to %s", settings.host, settings.mqtt)
+        return summary
+
+    def _add_mqtt(self) -> "Publisher":
+        from phased.publish.broker import Broker
+        from phased.publish.mqtt import Publisher
+
+        settings = self._settings
+        publisher = Publisher(Broker(settings), self._sampling.status(settings.host), self._classes)
+
+        def publish(composer: Composer) -> None:
+            if message := composer.compose():
+                publisher.offer(message)
+
+        def collect() -> Iterator[Family]:
+            connected = publisher.client is not None
+            yield single("phased_mqtt_connected", "Whether the broker has accepted us.", connected)
+            yield single("phased_mqtt_published_total", "Messages sent.", publisher.published)
+            yield single("phased_mqtt_dropped_total", "Messages not sent.", publisher.dropped)
+
+        for forecaster in self._sampling.forecasters:
+            composer = Composer(settings.host, self._batch, forecaster)
+            self._pipeline.stages.append(partial(publish, composer))
+        if settings.replay and not settings.speed:
+            self._pipeline.paused = lambda: publisher.congested
+        self._collectors.append(collect)
+        self._duties.append(publisher.run)
+        return publisher
+
+    def _add_prometheus(self) -> None:
+        series = ForecastSeries(self._batch, self._sampling.forecasters, self._settings)
+        self._pipeline.always.append(series.add)
+        self._collectors.append(series.collect)
+
+        async def serve(listener: socket.socket) -> None:
+            await asyncio.sleep(_FIRST_SCRAPE_SECONDS)
+            await http.serve(listener, Page(*self._collectors).get)
+
+        if self._listener:
+            self._duties.append(partial(serve, self._listener))
+        if sys.stderr.isatty():
+            self._duties.append(partial(console.report, series.groups))
+
+    def _add_worker(self) -> None:
+        def busiest() -> list[int]:
+            return [pid for pid in self._sampling.source.busiest() if pid != supervisor.pid]
+
+        announce = self._publisher.announce if self._publisher else lambda _: None
+        self._supervisor = supervisor = Supervisor(self._settings.models, busiest, announce)
+        self._collectors.append(partial(health.worker, supervisor, self._settings.max_groups))
+        self._duties.append(supervisor.run)
+
+    def _classes(self) -> Iterable[Workload]:
+        return self._supervisor.classes.values() if self._supervisor else ()
+
+    def _add_recorder(self, path: Path, stack: contextlib.ExitStack) -> None:
+        from phased.traces.recording import Recorder
+
+        recorder = Recorder(path, self._batch)
+        told = None
+
+        def write() -> None:
+            nonlocal told
+            recorder.write()
+            if recorder.error != told:
+                told = recorder.error
+                log.warning("%s", told or f"recording to {path} again")
+
+        def close() -> None:
+            recorder.close()
+            if recorder.dropped:
+                lack = f"{path} lacks {recorder.dropped} samples"
+                log.warning("%s", f"{lack}: {recorder.error}" if recorder.error else lack)
+
+        stack.callback(close)
+        self._pipeline.stages.append(write)
+        self._collectors.append(
+            lambda: [
+                single("phased_recording_dropped_total", "Samples not saved.", recorder.dropped)
+            ]
+        )

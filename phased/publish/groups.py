@@ -1,0 +1,66 @@
+"""A bounded set of label values: threads join groups, the rest share `other`, and groups expire."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from phased.batch import Batch, Thread
+from phased.errors import printable
+from phased.forecast.forecaster import Forecaster
+from phased.publish.tally import SEEN, Tally
+
+OTHER = 0  # its row
+_REVIEW_SECONDS = 5
+
+
+class Groups:
+    def __init__(
+        self,
+        batch: Batch,
+        forecasters: Sequence[Forecaster],
+        labels: dict[str, Callable[[Thread], str]],
+        limit: int,
+        expiry_seconds: float,
+    ) -> None:
+        self.tallies = [Tally(batch, f, limit + 1, self._assign) for f in forecasters]
+        self.labels = {OTHER: dict.fromkeys(labels, "other")}  # by row
+        self._batch = batch
+        self._getters = labels
+        self._expiry = expiry_seconds
+        self._rows = {tuple(self.labels[OTHER].values()): OTHER}
+        self._free = list(range(limit, OTHER, -1))
+        # The last quarter is for busy threads, so that a crowd of idle names cannot shut one out.
+        self._reserved = limit // 4
+        self._crowded = False
+        self._review_at = 0.0
+
+    def add(self, now: float) -> None:
+        for tally in self.tallies:
+            tally.add(now)
+        if now >= self._review_at:
+            self._review_at = now + _REVIEW_SECONDS
+            self._review(now)
+
+    def _assign(self, slot: int, busy: bool) -> int:
+        thread = self._batch.threads[slot]
+        key = tuple(printable(get(thread)) for get in self._getters.values())
+        if key not in self._rows:
+            if len(self._free) <= (0 if busy else self._reserved):
+                self._crowded = True
+                return OTHER
+            self._rows[key] = row = self._free.pop()
+            self.labels[row] = dict(zip(self._getters, key, strict=True))
+        return self._rows[key]
+
+    def _review(self, now: float) -> None:
+        rows = np.array(list(self.labels)[1:], int)
+        seen = np.max([tally.table[rows, SEEN] for tally in self.tallies], axis=0)
+        gone = rows[seen < now - self._expiry].tolist()
+        for row in gone:
+            del self._rows[tuple(self.labels.pop(row).values())]
+        self._free += gone
+        if gone or (self._crowded and self._free):
+            self._crowded = False
+            for tally in self.tallies:
+                tally.table[gone] = 0
+                tally.reassign()

@@ -1,0 +1,131 @@
+"""Publishing over MQTT. Only each metric's newest forecast waits for a slow or absent broker."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from paho.mqtt.client import Client
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from phased.publish import messages
+from phased.publish.broker import KEEPALIVE_SECONDS, Broker
+from phased.publish.link import Link
+from phased.publish.messages import Forecasts, Status, Workload
+
+log = logging.getLogger(__name__)
+
+# The broker counts whole seconds, so an expiry of 1 could strike at once.
+EXPIRY_SECONDS = 2
+_MOST_UNACKNOWLEDGED = 2048
+_encode = msgspec.json.Encoder().encode
+
+
+class _Packed:
+    """Properties that are packed once. paho would do it at every publish, in 50 µs."""
+
+    def __init__(self, properties: Properties) -> None:
+        self._packed: bytes = properties.pack()  # type: ignore[no-untyped-call]
+
+    def pack(self) -> bytes:
+        return self._packed
+
+
+class Publisher(Link):
+    def __init__(
+        self, broker: Broker, status: Status, classes: Callable[[], Iterable[Workload]] = tuple
+    ) -> None:
+        """`classes` gives the present workload classes, which every new connection is told."""
+        super().__init__(broker)
+        self.published = self.dropped = 0
+        self._status = status
+        self._classes = classes
+        self._topics = {m: messages.forecast_topic(status.host, m) for m in status.metrics}
+        self._waiting: dict[str, Forecasts] = {}  # by metric
+        self._reminder: asyncio.TimerHandle | None = None
+        self._acknowledged = asyncio.Event()
+        expiry = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+        expiry.MessageExpiryInterval = EXPIRY_SECONDS
+        self._expiry: Any = _Packed(expiry)
+
+    @property
+    def congested(self) -> bool:
+        return self.client is not None and self.client.want_write()
+
+    def offer(self, message: Forecasts) -> None:
+        self.dropped += message.metric in self._waiting
+        self._waiting[message.metric] = message
+        self.drained()
+
+    def announce(self, change: Workload) -> None:
+        self._send(messages.workload_topic(self._status.host), change, qos=1)
+
+    async def leave(self, patience: float = 0.5) -> None:
+        """Say offline, and see that the broker has everything before that."""
+        if client := self.client:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    while self._waiting and self.client:
+                        await asyncio.sleep(0.005)
+                    self._tell(client, self._offline())
+                    await self._acknowledged.wait()
+                    await self.disconnect()
+
+    def prepare(self, client: Client) -> None:
+        client.max_queued_messages_set(_MOST_UNACKNOWLEDGED)
+        topic = messages.status_topic(self._status.host)
+        client.will_set(topic, _encode(self._offline()), qos=1, retain=True)
+
+    def connected(self, client: Client) -> None:
+        self._tell(client, self._status)
+        for change in self._classes():
+            self.announce(change)
+        # After a power cut, the will of the connection that it cut may come this much later.
+        self._reminder = self._loop.call_later(
+            2 * KEEPALIVE_SECONDS, self._tell, client, self._status
+        )
+
+    def disconnected(self) -> None:
+        if self._reminder:
+            self._reminder.cancel()
+
+    def drained(self) -> None:
+        while self._waiting and self.client and not self.client.want_write():
+            message = self._waiting.pop(next(iter(self._waiting)))
+            if time.time_ns() - message.time_ns > EXPIRY_SECONDS * 1e9:
+                self.dropped += 1
+            else:
+                self._send(self._topics[message.metric], message, properties=self._expiry)
+
+    def _send(self, topic: str, message: msgspec.Struct, **options: Any) -> None:
+        client = self.client
+        if client and not client.publish(topic, _encode(message), **options).rc:
+            self.published += 1
+            self.flush(client)
+        else:
+            self.dropped += 1
+
+    def _offline(self) -> Status:
+        return msgspec.structs.replace(self._status, state="offline")
+
+    def _tell(self, client: Client, status: Status) -> None:
+        """Publish the status. Its answer is the only sign of an ACL that shuts out our topics."""
+        topic = messages.status_topic(status.host)
+
+        def answered(_client: Client, _data: Any, mid: int, code: ReasonCode, _: Any) -> None:
+            if mid == sent.mid:
+                client.on_publish = None  # paho's cost per publish triples with a callback
+                self._acknowledged.set()
+                if code.is_failure:
+                    log.warning("the broker refuses %s (%s); check its ACL", topic, code)
+
+        self._acknowledged.clear()
+        client.on_publish = None
+        sent = client.publish(topic, _encode(status), qos=1, retain=True)
+        client.on_publish = answered
+        self.flush(client)

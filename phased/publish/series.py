@@ -1,0 +1,156 @@
+"""The forecasts as Prometheus series."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phased import cgroups
+from phased.batch import CPU_TIME, Batch, Thread
+from phased.forecast.bins import bin_of
+from phased.forecast.forecaster import Forecaster
+from phased.publish import tally
+from phased.publish.exposition import Family, Labels, single
+from phased.publish.groups import OTHER, Groups
+from phased.settings import Settings
+
+Series = Iterator[tuple[Labels, float]]
+
+GAUGE_SECONDS = 15  # a group with no sample for this long has no newest forecast to show
+EXPIRY_SECONDS = 300  # and after this its counters go, by when Prometheus has let go of them too
+
+_LABELS: dict[str, Callable[[Thread], str]] = {
+    "comm": lambda thread: thread.process,
+    "unit": lambda thread: cgroups.unit(thread.cgroup),
+    "container": lambda thread: cgroups.container(thread.cgroup),
+}
+_THREAD_LABELS: dict[str, Callable[[Thread], str]] = {
+    "comm": lambda thread: thread.process,
+    "thread": lambda thread: thread.comm,
+    "pid": lambda thread: str(thread.pid),
+    "tid": lambda thread: str(thread.tid),
+}
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    """One metric's sums as they stood at one tick."""
+
+    forecaster: Forecaster
+    labels: list[Labels]
+    sums: NDArray[np.float64]
+
+    def where(self, keep: NDArray[np.bool_]) -> "_Snapshot":
+        labels = [self.labels[row] for row in np.flatnonzero(keep).tolist()]
+        return _Snapshot(self.forecaster, labels, self.sums[keep])
+
+    def column(self, index: int, **more: str) -> Series:
+        more = more or {"metric": self.forecaster.metric.name}
+        for labels, value in zip(self.labels, self.sums[:, index].tolist(), strict=True):
+            yield {**labels, **more}, value
+
+    def by_predictor(self, first: int) -> Series:
+        for index, name in enumerate(self.forecaster.predictors, first):
+            yield from self.column(index, metric=self.forecaster.metric.name, predictor=name)
+
+    def forecasts(self) -> Series:
+        return self.by_predictor(tally.ERRORS + len(self.forecaster.predictors))
+
+    def phases(self) -> Series:
+        top = self.forecaster.metric.maximum
+        return ((labels, bin_of(value, top)) for labels, value in self.forecasts())
+
+
+def _snapshots(groups: Groups, rows: list[int]) -> list[_Snapshot]:
+    labels: list[Labels] = [groups.labels[row] for row in rows]
+    whole = [_Snapshot(t.forecaster, labels, t.table[rows]) for t in groups.tallies]
+    return [snapshot.where(snapshot.sums[:, tally.SAMPLES] > 0) for snapshot in whole]
+
+
+def _recent(snapshots: list[_Snapshot]) -> list[_Snapshot]:
+    since = time.monotonic() - GAUGE_SECONDS
+    return [snapshot.where(snapshot.sums[:, tally.SEEN] > since) for snapshot in snapshots]
+
+
+def _family(
+    name: str, help: str, snapshots: list[_Snapshot], pick: Callable[[_Snapshot], Series]
+) -> Family:
+    return Family(f"phased_{name}", help, (one for s in snapshots for one in pick(s)))
+
+
+class ForecastSeries:
+    def __init__(self, batch: Batch, forecasters: Sequence[Forecaster], settings: Settings) -> None:
+        labels = {name: _LABELS[name] for name in ("comm", settings.group_by)}
+        self.groups = Groups(batch, forecasters, labels, settings.max_groups, EXPIRY_SECONDS)
+        self._timed = CPU_TIME in batch.events
+        self._busiest = settings.thread_series
+        self._threads = None
+        if self._busiest:
+            limit = settings.max_threads
+            self._threads = Groups(batch, forecasters, _THREAD_LABELS, limit, GAUGE_SECONDS)
+            self._cpu_before = np.zeros(limit + 1)
+
+    def add(self) -> None:
+        now = time.monotonic()
+        self.groups.add(now)
+        if self._threads:
+            self._threads.add(now)
+
+    def collect(self) -> Iterator[Family]:
+        every = _snapshots(self.groups, list(self.groups.labels))
+        recent = _recent(every)
+        yield _family(
+            "observed", "The group's newest sample.", recent, lambda s: s.column(tally.OBSERVED)
+        )
+        yield _family("forecast", "The forecast made from it.", recent, _Snapshot.forecasts)
+        yield _family("forecast_phase", "That forecast's bin, 0 to 19.", recent, _Snapshot.phases)
+        yield _family("samples_total", "Samples taken.", every, lambda s: s.column(tally.SAMPLES))
+        yield _family(
+            "scored_samples_total",
+            "Samples that settled a forecast.",
+            every,
+            lambda s: s.column(tally.SCORED),
+        )
+        yield _family(
+            "forecast_error_total",
+            "Absolute error of those forecasts, summed.",
+            every,
+            lambda s: s.by_predictor(tally.ERRORS),
+        )
+        yield Family(
+            "phased_events_total", "Counts in the samples; clocks are in ns.", self._events(every)
+        )
+        phases = [
+            ({"metric": t.forecaster.metric.name, "phase": str(phase)}, seconds)
+            for t in self.groups.tallies
+            for phase, seconds in enumerate(t.phase_seconds.tolist())
+        ]
+        yield Family("phased_phase_seconds_total", "CPU time by observed phase.", phases)
+        tops = [({"metric": s.forecaster.metric.name}, s.forecaster.metric.maximum) for s in every]
+        yield Family("phased_metric_max", "The top of the scale of phases.", tops)
+        yield single("phased_groups", "Groups with their own series.", len(self.groups.labels) - 1)
+        if self._threads:
+            yield from self._collect_threads(self._threads)
+
+    def _events(self, snapshots: list[_Snapshot]) -> Series:
+        sources = {CPU_TIME: (snapshots[0], tally.CPU_NS)} if self._timed else {}
+        for snapshot in snapshots:
+            metric = snapshot.forecaster.metric
+            sources.setdefault(metric.numerator, (snapshot, tally.NUMERATOR))
+            sources.setdefault(metric.denominator, (snapshot, tally.DENOMINATOR))
+        for event, (snapshot, index) in sources.items():
+            yield from snapshot.column(index, event=event)
+
+    def _collect_threads(self, threads: Groups) -> Iterator[Family]:
+        """Those that used the most CPU time since the last snapshot."""
+        cpu = threads.tallies[0].table[:, tally.CPU_NS].copy()
+        used = np.where(cpu >= self._cpu_before, cpu - self._cpu_before, cpu)
+        self._cpu_before, used[OTHER] = cpu, 0
+        active = np.flatnonzero(used)
+        top = _snapshots(threads, active[np.argsort(-used[active])[: self._busiest]].tolist())
+        yield _family(
+            "thread_observed", "A thread's newest sample.", top, lambda s: s.column(tally.OBSERVED)
+        )
+        yield _family("thread_forecast", "The forecast made from it.", top, _Snapshot.forecasts)
