@@ -17,7 +17,7 @@ from phased.forecast import DEFAULT_PREDICTOR, MAX_HORIZON, PREDICTORS
 
 DEFAULT_CONFIG = Path("/etc/phased/phased.toml")
 # Not settings: the file's name, the build's and tests' own, and Kubernetes' links to a Service.
-_OTHER_VARIABLES = re.compile(r"PHASED_(CONFIG|COMPILE|TEST_.*|SERVICE_.*|PORT_.*)")
+_OTHER_VARIABLES = re.compile(r"PHASED_(CONFIG=|COMPILE=|TEST_|SERVICE_|PORT_|PORT=tcp:)")
 
 
 def _suggest(word: str, valid: Iterable[str]) -> str:
@@ -228,9 +228,8 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str
     for key, text in environment.items():
         if key in names and text:
             yield key, names[key], text.split(",") if SPECS[names[key]].many else text
-        elif key.startswith("PHASED_") and text and not _OTHER_VARIABLES.fullmatch(key):
-            if (key, text[:6]) != ("PHASED_PORT", "tcp://"):
-                raise PhasedError(f"the variable {key} names no setting.{_suggest(key, names)}")
+        elif key.startswith("PHASED_") and text and not _OTHER_VARIABLES.match(f"{key}={text}"):
+            raise PhasedError(f"the variable {key} names no setting.{_suggest(key, names)}")
 
 
 def _parse(place: str, spec: Spec, raw: object) -> Any:

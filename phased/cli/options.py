@@ -34,7 +34,9 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
             command(load() if first.annotation is settings.Settings else load, **values)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        extra = [inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in added.items()]
+        extra = [
+            inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in added.items()
+        ]
         wrapper.__dict__["__signature__"] = inspect.Signature([*own, *extra])
         wrapper.__annotations__ = {p.name: p.annotation for p in (*own, *extra)}
         return wrapper

@@ -13,7 +13,7 @@ def run(
     settings: Settings,
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND...]", help="Run this, and watch it until it ends."),
+        typer.Argument(metavar="COMMAND", help="Run this, and watch it until it ends."),
     ] = None,
 ) -> None:
     """Sample threads every 10 ms and publish their forecasts.

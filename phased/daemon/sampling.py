@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME
 from phased import __version__
+from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME
 from phased.errors import PhasedError
 from phased.forecast.bins import BINS
 from phased.forecast.forecaster import Forecaster

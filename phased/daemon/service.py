@@ -115,7 +115,7 @@ class Service:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._publisher.tried.wait(), _BROKER_PATIENCE_SECONDS)
         if command := self._command:
-            self._pipeline.always.append(lambda: command.ended() and self._pipeline.stop())
+            self._pipeline.always.append(lambda: self._pipeline.stop() if command.ended() else None)
             command.release()
 
     def _introduce(self) -> str:

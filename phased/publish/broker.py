@@ -57,7 +57,8 @@ def _tune(_client: Client, _data: object, connection: object) -> None:
 def _password(path: Path | None) -> str | None:
     if path is None:
         credentials = os.environ.get("CREDENTIALS_DIRECTORY")  # systemd's LoadCredential
-        if not credentials or not (path := Path(credentials, "mqtt-password")).exists():
+        path = Path(credentials or "", "mqtt-password")
+        if not credentials or not path.exists():
             return None
     try:
         return path.read_text("utf-8-sig").rstrip("\n") or None

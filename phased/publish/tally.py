@@ -81,7 +81,9 @@ class Tally:
     @cython.cfunc
     def _add(self, row: cython.Py_ssize_t, now: cython.double) -> cython.void:
         slot: cython.int = self._slot[row]
-        cpu_ns: cython.double = self._counts[row, self._cpu_time] if self._cpu_time >= 0 else _PERIOD
+        cpu_ns: cython.double = (
+            self._counts[row, self._cpu_time] if self._cpu_time >= 0 else _PERIOD
+        )
         if cpu_ns != cpu_ns:
             cpu_ns = 0
         if self._group[slot] < 0:
