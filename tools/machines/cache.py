@@ -1,6 +1,7 @@
 """A folder for what is slow to fetch or build, safe to share between processes."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -13,6 +14,11 @@ CACHE = Path(os.environ.get("PHASED_TEST_CACHE") or PROJECT / ".cache").resolve(
 
 class Unavailable(Exception):
     """This machine cannot provide something. Tests skip, with the message as the reason."""
+
+
+def digest(*things: object) -> str:
+    """A short name for whatever an entry depends on."""
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:8]
 
 
 @contextmanager

@@ -4,7 +4,6 @@ No maintainer script runs, so no service starts and no user is added.
 """
 
 import functools
-import hashlib
 import os
 import shlex
 import shutil
@@ -13,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tools.machines.cache import CACHE, Unavailable, cached, locked
+from tools.machines.cache import CACHE, Unavailable, cached, digest, locked
 
 # Programs whose package has another name.
 PACKAGES = {
@@ -24,8 +23,8 @@ PACKAGES = {
     "perf": "linux-perf",
     "promtool": "prometheus",
     "qemu-system-aarch64": "qemu-system-arm",
+    "qemu-system-x86_64": "qemu-system-x86",
     "systemd-analyze": "systemd",
-    "systemd-nspawn": "systemd-container",
 }
 FOLDERS = ["usr/bin", "usr/sbin", "usr/games", "bin", "sbin"]
 LISTS_LAST = 24 * 3600  # seconds; mirrors drop the versions that old lists name
@@ -51,7 +50,7 @@ def program(name: str, package: str | None = None) -> str:
         (folder / name).write_text(f'#!/bin/sh\nexport {exports}\nexec {shlex.quote(found)} "$@"\n')
         (folder / name).chmod(0o755)
 
-    return str(cached(f"run-{name}-{_digest(found)}", write) / name)
+    return str(cached(f"run-{name}-{digest(found)}", write) / name)
 
 
 def environment(root: Path) -> dict[str, str]:
@@ -77,7 +76,7 @@ def unpack(*packages: str, architecture: str | None = None, depends: bool = True
             for archive in sorted(Path(archives).glob("*.deb")):
                 subprocess.run(["dpkg-deb", "--extract", archive, root], check=True)
 
-    return cached(f"{packages[0]}-{_digest(packages, architecture, depends)}", fill)
+    return cached(f"{packages[0]}-{digest(packages, architecture, depends)}", fill)
 
 
 def apt(tool: str, *arguments: str, architecture: str | None, archives: Path | None = None) -> str:
@@ -130,7 +129,3 @@ def _run(command: list[str], folder: Path) -> str:
 
 def _find(name: str, root: Path) -> str | None:
     return shutil.which(name, path=os.pathsep.join(str(root / folder) for folder in FOLDERS))
-
-
-def _digest(*things: object) -> str:
-    return hashlib.sha256(repr(things).encode()).hexdigest()[:8]

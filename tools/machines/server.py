@@ -65,6 +65,10 @@ class Server:
     def stderr(self) -> str:
         return (self.folder / "stderr").read_text(errors="replace")
 
+    @property
+    def log(self) -> str:
+        return self.stderr
+
     def start(self, wait: bool = True) -> Self:
         """Start it, or start it again on the same port."""
         with (self.folder / "stdout").open("a") as out, (self.folder / "stderr").open("a") as err:
@@ -88,7 +92,7 @@ class Server:
         try:
             return wait_for(check, what, timeout)
         except OSError as error:
-            error.add_note(f"{type(self).__name__} wrote:\n{self.stderr}")
+            error.add_note(f"{type(self).__name__} wrote:\n{self.log}")
             raise
 
     def wait(self, timeout: float = 30) -> int:
