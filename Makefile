@@ -1,10 +1,12 @@
-PYTHON ?= python3
+PREFIX ?= /usr/local
+# systemd looks for units under these two prefixes only.
+UNITDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),$(PREFIX)/lib,/etc)/systemd/system
 BIN := .venv/bin
 COMPILED := $(shell grep -rlx 'import cython' phased --include='*.py') $(shell find phased -name '*.pxd')
 # pip would compile everything afresh each time; .venv/.built compiles only what has changed.
 DEVELOP := PHASED_COMPILE=no $(BIN)/pip install --quiet --no-build-isolation --editable
 
-.PHONY: build run test lint bench clean
+.PHONY: build run test lint bench install uninstall clean
 .NOTPARALLEL:
 
 build: .venv/.built
@@ -24,12 +26,16 @@ lint: .venv/.dev
 bench: build .venv/.dev .venv/.bench
 	$(BIN)/python -m tools.bench $(ARGS)
 
+install uninstall:
+	@PREFIX="$(PREFIX)" UNITDIR="$(UNITDIR)" DESTDIR="$(DESTDIR)" PACKAGE="$(PACKAGE)" \
+		PYTHON="$(or $(PYTHON),/usr/bin/python3)" systemd/install.sh $@
+
 clean:
 	rm -rf .venv build dist *.egg-info
 	find phased -name '*.so' -delete
 
 .venv/.installed: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || "$(or $(PYTHON),python3)" -m venv .venv
 	$(BIN)/pip install --quiet 'setuptools>=77' 'Cython>=3.1,<4'
 	$(DEVELOP) .
 	touch $@
