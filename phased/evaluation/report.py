@@ -46,7 +46,10 @@ def evaluate_files(files: Sequence[str], settings: Settings, keep: int | None = 
         raise PhasedError("standard input can be read only once. Name - once.")
     report = Report(settings)
     for file in files:
-        trace = read_counters(file)
+        try:
+            trace = read_counters(file)
+        except MemoryError:
+            raise PhasedError(f"{file} does not fit in memory. Split it with `head`.") from None
         if not len(trace.owner) and (trace.recorded or not trace.uncounted):
             raise PhasedError(f"{trace.file} has no samples.")
         report.notes += trace.notes

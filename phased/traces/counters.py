@@ -59,13 +59,17 @@ def _read_text(stream: BinaryIO, file: str) -> Trace:
         raise PhasedError(f"{file} is not UTF-8 text. Save it as CSV in UTF-8, plain or gzipped.")
     if layout := perfstat.find_layout(start):
         return perfstat.read_perf_stat(text, layout)
-    if perfstat.lacks_intervals(start):
-        raise PhasedError(f"{file} has only perf's totals, no intervals. Record it with {_RECORD}.")
-    if columns := sheet.find_layout(start):
+    columns = sheet.find_layout(start)
+    if columns and columns.names_ipc():
         return sheet.read_sheet(text, columns)
+    # What looks like other CSV may be a program's own output, with perf's further on.
     while text.look_further():
         if layout := perfstat.find_layout(text.head):
             return perfstat.read_perf_stat(text, layout)
+    if perfstat.lacks_intervals(text.head):
+        raise PhasedError(f"{file} has only perf's totals, no intervals. Record it with {_RECORD}.")
+    if columns:
+        return sheet.read_sheet(text, columns)
     raise PhasedError(
         f"{file} has no counters: line 1 is {start.splitlines()[0][:40]!r}.\n"
         "Give a recording, the output of `perf stat -I`, or CSV under a header that names the "

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from phased.batch import CPU_TIME, WALL_TIME
 from phased.traces import scan
-from phased.traces.events import Event, merge, parse_event
+from phased.traces.events import IPC_EVENTS, Event, merge, parse_event
 from phased.traces.text import MAX_EVENTS, Roster, Text
 from phased.traces.trace import Trace
 
@@ -20,13 +20,14 @@ _CPU_GROUP = r"S\d+(?:-[A-Z]+\d+)*|N\d+"
 _COUNT = r"(?:\d[\d.,' \xa0\u2009\u2019\u202f]{0,40}?(?:[eE]\+?\d+)?|<not [a-z]+>)"
 _KEY = rf"(?:(?P<cpu>CPU\d+)|(?P<group>{_CPU_GROUP}) *(?P=sep) *\d+|(?P<thread>.{{0,64}}?-\d+))"
 _SEPARATED = re.compile(
-    r"(?<![\d.,])(?P<time>\d{1,10}[.,]\d{1,12})(?P<sep>[^\w\n .<][^\w\n<]{0,3}?)"
+    r"(?<![\d.,])(?P<time>\d{1,10}[.,]\d{1,17}(?:E[-+]\d\d)?)(?P<sep>[^\w\n .<][^\w\n<]{0,3}?)"
     rf"(?:{_KEY}(?P=sep))? *{_COUNT}(?P=sep) *(?:{_UNITS})?(?P=sep) *[A-Za-z]"
 )
 _TABLE = re.compile(
     rf"(?<!\d)(?P<time>\d{{1,10}}\.\d{{9}})(?P<sep> ) {{0,64}}(?:{_KEY} +)?{_COUNT}"
     rf"(?:  +| (?:{_UNITS}) +| (?=\S*(?:cycles|instructions)))[A-Za-z]"
 )
+_LETTER = re.compile("[A-DF-Za-df-z]")  # every event has one, and no number has
 _JSON = re.compile(r'\{ *"interval" *:')
 _JSON_MEMBER = re.compile(r'"([a-z-]+)" *: *(?:"(.*?)"(?=, *"[a-z-]+" *:|$)|(\d+))')
 _EVENT_THEN_REST = re.compile(r"([^/\0]*/[^/]*/[^\0]*|[^\0]*)\0?(.*)", re.DOTALL)
@@ -39,34 +40,24 @@ _WITHOUT_INTERVALS = re.compile(
 class Layout(NamedTuple):
     separator: str  # a space for the table, empty for JSON
     kind: int  # of key
-    exact: bool  # whether the times are still as perf wrote them
 
 
 def find_layout(head: str) -> Layout | None:
     if _JSON.search(head):
-        return Layout("", scan.NO_KEY, True)
-    lines = [line[:300] for line in head.split("\n")]
-    for number, line in enumerate(lines):
-        bare = line.replace('"', "")
+        return Layout("", scan.NO_KEY)
+    for line in head.split("\n"):
+        bare = line[:300].replace('"', "")
+        if not _LETTER.search(bare):
+            continue
         if match := _SEPARATED.search(bare) or _TABLE.search(bare):
             kinds = {"cpu": scan.CPU_KEY, "group": scan.CPU_GROUP_KEY, "thread": scan.THREAD_KEY}
             kind = next((kind for name, kind in kinds.items() if match[name]), scan.NO_KEY)
-            separator = match["sep"].rstrip(" ") or " "
-            return Layout(separator, kind, _is_exact(lines[number:], separator))
+            return Layout(match["sep"].rstrip(" ") or " ", kind)
     return None
 
 
 def lacks_intervals(head: str) -> bool:
     return bool(_WITHOUT_INTERVALS.search(head))
-
-
-def _is_exact(lines: list[str], separator: str) -> bool:
-    """A spreadsheet drops perf's padding and trailing zeros, and may add quotes."""
-    return separator == " " or bool(
-        re.search(rf" \d+\.\d{{9}}{re.escape(separator)}", lines[0])
-        and not lines[0].startswith('"')
-        and all(len(m[1]) == 9 for line in lines[:200] if (m := re.match(r" +\d+\.(\d+)", line)))
-    )
 
 
 def read_perf_stat(text: Text, layout: Layout) -> Trace:
@@ -92,27 +83,28 @@ class _Reader:
         self._units: dict[Event, str] = {}
         self._foreign: list[_Foreign] = []
         self._scanner = scan.PerfScanner(
-            self._separator, layout.kind, layout.exact, self._column, self._series, self._skip
+            self._separator, layout.kind, self._column, self._series, self._skip
         )
 
     def read(self) -> Trace:
         theirs = self._layout.separator
         chunks = (chunk.replace(theirs, self._separator) for chunk in self._text.chunks())
         table = self._text.scan(self._scanner, chunks, _ADVICE)
-        starts = np.diff(table[:, scan.TIME], prepend=-1) != 0
+        starts = np.diff(table[scan.TIME], prepend=-1) != 0
         interval = np.cumsum(starts) - 1
         self._check_foreign(table, interval)
+        notes = self._note_absent(table, interval)
 
         columns = {}
         for event, index in self._columns.items():
-            column = columns[event] = table[:, index]
+            column = columns[event] = table[index]
             column[column == scan.ABSENT] = np.nan
             if _in_milliseconds(event.name, self._units[event], column):
                 column *= 1e6
-        tick_ns, wall_ns = _clock(table[starts, scan.TIME])
+        tick_ns, wall_ns = _clock(table[scan.TIME, starts])
         merged = merge(columns) | {WALL_TIME: wall_ns[interval]}
         return self._roster.trace(
-            self._text.file, table[:, scan.SERIES], tick_ns[interval], merged, []
+            self._text.file, table[scan.SERIES], tick_ns[interval], merged, notes
         )
 
     def _column(self, label: bytes) -> tuple[int, str]:
@@ -164,7 +156,7 @@ class _Reader:
 
     def _skip(self, line: bytes) -> None:
         names_event = b"cycles" in line or b"instructions" in line
-        foreign = _Foreign(self._scanner.line, self._scanner.rows, names_event)
+        foreign = _Foreign(self._scanner.line_number, self._scanner.rows, names_event)
         if self._foreign and self._foreign[-1].rows_before == foreign.rows_before:
             if self._foreign[-1].names_event and (foreign.rows_before or not names_event):
                 return
@@ -173,19 +165,32 @@ class _Reader:
 
     def _check_foreign(self, table: NDArray[np.float64], interval: NDArray[np.int64]) -> None:
         """A foreign line is damage if an interval by it has fewer counts than those around."""
-        if not self._foreign or not len(table) or not interval[-1]:
+        if not self._foreign or not len(interval) or not interval[-1]:
             return
-        counts = np.bincount(interval, (table[:, scan.FIRST_COUNT :] != scan.ABSENT).sum(axis=1))
+        counts = np.bincount(interval, (table[scan.FIRST_COUNT :] != scan.ABSENT).sum(axis=0))
         beside = np.pad(counts, 1, constant_values=np.inf)
         short = counts < np.minimum(beside[:-2], beside[2:])
         for line, rows_before, names_event in self._foreign:
             if self._layout.kind == scan.THREAD_KEY and not names_event:
                 continue  # perf leaves out idle threads, so short intervals are the rule
-            if rows_before == len(table):
+            if rows_before == len(interval):
                 continue  # perf may be stopped in the middle of its last interval
             near = interval[max(rows_before - 1, 0) : rows_before + 1]
             if short[near].any() and (names_event or not short[-1] or near[-1] < interval[-1]):
                 raise self._text.bad_line(line, "it stands where a count is missing", _ADVICE)
+
+    def _note_absent(self, table: NDArray[np.float64], interval: NDArray[np.int64]) -> list[str]:
+        """perf prints each event in each interval, if only to say that it was not counted."""
+        notes = []
+        for event, column in self._columns.items():
+            if event.name in IPC_EVENTS and not event.pmu and self._layout.kind != scan.THREAD_KEY:
+                absent = (table[column] == scan.ABSENT) & (interval < interval[-1:])
+                if absent.any():
+                    notes.append(
+                        f"{self._text.file} lacks {absent.sum():,} line(s) of {event.name}, the "
+                        f"first at {table[scan.TIME, absent.argmax()]:.3f} s. They count as gaps."
+                    )
+        return notes
 
 
 def _members(text: str) -> dict[str, str]:

@@ -1,3 +1,4 @@
+# cython: initializedcheck=False
 """The compiled loops that turn lines of counter text into a table of numbers.
 
 Whatever happens once a file or once a name is left to the callers: they find the layout, and they
@@ -5,10 +6,12 @@ say what each series' and event's text means the first time that it turns up.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import cython
 import numpy as np
 from cython.cimports.libc.math import NAN, isnan, pow
+from cython.cimports.libc.string import memchr, memcmp
 from cython.cimports.phased.native import Bytes, DoubleRows, Int32s
 
 # The table's first columns; counts follow.
@@ -20,12 +23,13 @@ NO_KEY, CPU_KEY, CPU_GROUP_KEY, THREAD_KEY = range(4)
 ABSENT = -1.0  # a cell that no line filled; NaN is one that a line left without a number
 
 _ABSENT = cython.declare(cython.double, ABSENT)
+_KEY = cython.declare(cython.int, KEY)
+_NO_KEY = cython.declare(cython.int, NO_KEY)
+_CPU_GROUP_KEY = cython.declare(cython.int, CPU_GROUP_KEY)
+_THREAD_KEY = cython.declare(cython.int, THREAD_KEY)
 _BAD = cython.declare(cython.double, -2.0)
 _LARGEST = cython.declare(cython.double, 2.0**64)  # no counter is wider
-_QUOTE = cython.declare(cython.int, ord('"'))
-_SPACE = cython.declare(cython.int, ord(" "))
-_POINT = cython.declare(cython.int, ord("."))
-_COMMA = cython.declare(cython.int, ord(","))
+_LATEST = cython.declare(cython.double, 4e9)  # seconds; more would overflow as nanoseconds
 _BLANKS = frozenset(
     [b"-", b"na", b"n/a", b"#n/a", b"nan", b"null", b"none", b"<not counted>", b"<not supported>"]
 )
@@ -42,214 +46,300 @@ def _is_digit(c: cython.int) -> cython.bint:
     return ord("0") <= c <= ord("9")
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_padding(c: cython.int) -> cython.bint:
+    return c in (ord(" "), ord('"'), ord("\t"))
+
+
+@cython.final
+@cython.cclass
+class _Line:
+    """The current line of a chunk, and the ways to step through it. Positions start at 0."""
+
+    separator: cython.int
+    decimal: cython.int  # the decimal mark; 0 is either, unless exactly three digits follow
+    size: cython.Py_ssize_t
+    is_whole: cython.bint  # whether a newline ends it
+    value: cython.double  # left by `digits`
+    _chunk: Bytes
+    _start: cython.Py_ssize_t  # in the chunk
+
+    @cython.cfunc
+    def load(self, chunk: bytes) -> cython.void:
+        self._chunk, self._start, self.size = chunk, -1, 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def advance(self) -> cython.bint:
+        self._start += self.size + 1
+        self.size = max(len(self._chunk) - self._start, 0)
+        if not self.size:
+            return False
+        newline: cython.Py_ssize_t = self._search(ord("\n"), 0)
+        self.is_whole = newline >= 0
+        if self.is_whole:
+            self.size = newline
+        return True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def byte(self, at: cython.Py_ssize_t) -> cython.int:
+        """0 outside the line."""
+        return self._chunk[self._start + at] if 0 <= at < self.size else 0
+
+    @cython.cfunc
+    def text(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
+        end = min(end, self.size)
+        if not 0 <= start < end:
+            return b""
+        return self._address(start)[: end - start]  # type: ignore[index, return-value]
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def holds(self, word: bytes, at: cython.Py_ssize_t) -> cython.bint:
+        fits: cython.bint = 0 <= at < self.size and len(word) <= self.size - at
+        return fits and not memcmp(self._address(at), cython.cast(cython.p_char, word), len(word))
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def find(self, word: bytes, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """Where `word` next begins, or -1."""
+        while (at := self._search(word[0], at)) >= 0 and not self.holds(word, at):
+            at += 1
+        return at
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def _search(self, c: cython.int, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        if not 0 <= at < self.size:
+            return -1
+        start: cython.p_char = self._address(at)
+        found: cython.p_char = cython.cast(cython.p_char, memchr(start, c, self.size - at))
+        return at + (found - start) if found != cython.NULL else -1  # type: ignore[operator]
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def _address(self, at: cython.Py_ssize_t) -> cython.p_char:
+        return cython.cast(cython.p_char, cython.address(self._chunk[self._start + at]))
+
+    @cython.cfunc
+    def show(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> str:
+        return repr(self.text(start, min(end, start + 60)).decode(errors="replace").strip('" '))
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_empty(self, at: cython.Py_ssize_t) -> cython.bint:
+        """Whether the rest is a comment, or nothing but empty cells. #N/A is a cell."""
+        while _is_padding(self.byte(at)) or self.byte(at) == self.separator:
+            at += 1
+        return at >= self.size or (self.byte(at) == ord("#") and self.byte(at + 2) != ord("/"))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def skip(self, c: cython.int, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        while at < self.size and self._chunk[self._start + at] == c:
+            at += 1
+        return at
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def skip_to(self, c: cython.int, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        at = self._search(c, at)
+        return self.size if at < 0 else at
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def skip_digits(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        while at < self.size and _is_digit(self._chunk[self._start + at]):
+            at += 1
+        return at
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def field_end(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        at = self.skip(ord(" "), at)
+        while self.byte(at) == ord('"'):  # once more for each doubled quote inside
+            at = self.skip_to(ord('"'), at + 1) + 1
+        return self.skip_to(self.separator, at)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def digits(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """Past the digits at `at`, whose number is left in `value`. At most 18, which fit."""
+        number: cython.longlong = 0
+        limit: cython.Py_ssize_t = min(at + 18, self.size)
+        while at < limit and _is_digit(self._chunk[self._start + at]):
+            number = 10 * number + (self._chunk[self._start + at] - ord("0"))
+            at += 1
+        self.value = number
+        return at
+
+    @cython.cfunc
+    @cython.exceptval(-1.0, check=False)
+    def count(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.double:
+        """The number in a field; NaN if it is blank, and _BAD if it holds anything else."""
+        while start < end and _is_padding(self.byte(start)):
+            start += 1
+        while start < end and _is_padding(self.byte(end - 1)):
+            end -= 1
+        if start >= end:
+            return NAN
+        value: cython.double = self.number(start, end, self.decimal)
+        return NAN if value == _BAD and self.text(start, end).lower() in _BLANKS else value
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def number(
+        self, at: cython.Py_ssize_t, end: cython.Py_ssize_t, decimal: cython.int
+    ) -> cython.double:
+        """Digits, perhaps in groups, then perhaps a fraction and an exponent. Or _BAD."""
+        after: cython.Py_ssize_t = self.digits(at)
+        value: cython.double = self.value
+        run: cython.Py_ssize_t = after - at  # digits since the last mark
+        grouped: cython.bint = False
+        while after < end and (at := self._past_group_mark(after, decimal)) >= 0:
+            if not (2 if grouped else 1) <= run <= 3:  # 2, as in India's 12,34,567
+                return _BAD
+            after = self.digits(at)
+            run, grouped = after - at, True
+            value = value * _power(run) + self.value
+        if grouped and run != 3:
+            return _BAD
+        while after < end and _is_digit(self.byte(after)):  # 19 digits and more
+            value = 10 * value + (self.byte(after) - ord("0"))
+            after += 1
+        exponent: cython.double = 0  # applied last, so that 1.25E+08 comes out whole
+        mark: cython.int = self.byte(after)
+        if after < end and (mark == decimal if decimal else mark in (ord("."), ord(","))):
+            at = after + 1
+            after = self.digits(at)
+            run += after - at
+            value, exponent = value * _power(after - at) + self.value, at - after
+            after = self.skip_digits(after)
+        if after < end and self.byte(after) in (ord("e"), ord("E")):
+            sign: cython.int = self.byte(after + 1)
+            at = after + 1 + (sign in (ord("-"), ord("+")))
+            after = self.digits(at)
+            run = min(run, after - at)
+            exponent += -self.value if sign == ord("-") else self.value
+        if exponent:
+            value = value * pow(10, exponent) if exponent > 0 else value / pow(10, -exponent)
+        return value if run and after == end and value <= _LARGEST else _BAD
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def _past_group_mark(self, at: cython.Py_ssize_t, decimal: cython.int) -> cython.Py_ssize_t:
+        """Past one of the marks with which locales group digits, or -1."""
+        c: cython.int = self.byte(at)
+        if c in (ord("."), ord(",")):
+            return at + 1 if (c != decimal if decimal else self._groups(at)) else -1
+        if c in (ord(" "), ord("'")):
+            return at + 1
+        if c == 0xC2 and self.byte(at + 1) == 0xA0:  # no-break space
+            return at + 2
+        if c == 0xE2 and self.byte(at + 1) == 0x80 and self.byte(at + 2) in (0x89, 0x99, 0xAF):
+            return at + 3  # thin space, apostrophe, narrow no-break space
+        return -1
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def _groups(self, mark: cython.Py_ssize_t) -> cython.bint:
+        """Whether a point or comma groups digits. perf never prints three decimals of a count."""
+        after: cython.Py_ssize_t = self.skip_digits(mark + 1)
+        if after - mark == 3:
+            return self.byte(after) == self.byte(mark) != self.separator
+        return after - mark == 4 and self.byte(after) not in (ord("e"), ord("E"))
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _power(digits: cython.Py_ssize_t) -> cython.double:
+    power: cython.longlong = 1
+    while digits:
+        power, digits = 10 * power, digits - 1
+    return power
+
+
 @cython.cclass
 class Scanner:
-    line = cython.declare(cython.longlong, visibility="public")  # number of the current one
+    line_number = cython.declare(cython.longlong, visibility="public")
     rows = cython.declare(cython.Py_ssize_t, visibility="readonly")
-    _chunk: bytes
-    _text: Bytes
-    _end: cython.Py_ssize_t  # of the current line
-    _separator: cython.int
-    _decimal: cython.int  # the decimal mark; 0 is either, unless exactly three digits follow
-    _table: DoubleRows
+    _line: _Line
+    _cells: DoubleRows  # by column, then row
 
-    def __init__(self, separator: str, decimal: str, width: int) -> None:
-        self._separator = ord(separator)
-        self._decimal = ord(decimal) if decimal else 0
-        self._table = np.empty((256, width))
+    def __init__(self, separator: str, decimal: str, columns: int) -> None:
+        self._line = _Line()
+        self._line.separator = ord(separator)
+        self._line.decimal = ord(decimal) if decimal else 0
+        self._cells = np.empty((columns, 0))
 
     def feed(self, chunk: bytes) -> None:
         """Scan whole lines of UTF-8. Only a file's last line may lack its newline."""
-        self._chunk = self._text = chunk
-        start: cython.Py_ssize_t = 0
-        while start < len(chunk):
-            self._end = chunk.find(b"\n", start)
-            if self._end < 0:
-                self._end = len(chunk)
-            self.line += 1
-            if not self._is_empty(start):
-                self._scan(start)
-            start = self._end + 1
+        line: _Line = self._line
+        line.load(chunk)
+        while line.advance():
+            self.line_number += 1
+            if not line.is_empty(0):
+                self._scan(line)
 
     def table(self) -> np.ndarray:
-        return np.asarray(self._table)[: self.rows]
+        """Indexed by column, then row."""
+        return np.asarray(self._cells)[:, : self.rows]
 
     def number(self, cell: bytes) -> float | None:
         """What `feed` would make of a cell: NaN for a blank one, None if it is not a count."""
-        self._chunk = self._text = cell
-        self._end = len(cell)
-        value = self._count(0, self._end)
+        self._line.load(cell)
+        self._line.advance()
+        value: cython.double = self._line.count(0, self._line.size)
         return None if value == _BAD else value
 
     @cython.cfunc
-    def _scan(self, start: cython.Py_ssize_t) -> cython.int:
+    @cython.exceptval(-1, check=False)
+    def _scan(self, line: _Line) -> cython.int:
         raise NotImplementedError
 
     @cython.final
     @cython.cfunc
     @cython.inline
-    def _at(self, at: cython.Py_ssize_t) -> cython.int:
-        """A byte of the current line, or 0 past its end."""
-        return self._text[at] if at < self._end else 0
-
-    @cython.final
-    @cython.cfunc
-    def _is_empty(self, at: cython.Py_ssize_t) -> cython.bint:
-        """Whether the line is a comment, or holds nothing but empty cells."""
-        while self._at(at) in (_SPACE, _QUOTE, ord("\t"), self._separator):
-            at += 1
-        return at == self._end or (self._at(at) == ord("#") and self._at(at + 2) != ord("/"))
-
-    @cython.final
-    @cython.cfunc
-    def _skip_spaces(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        while self._at(at) == _SPACE:
-            at += 1
-        return at
-
-    @cython.final
-    @cython.cfunc
-    def _skip_digits(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        while _is_digit(self._at(at)):
-            at += 1
-        return at
-
-    @cython.final
-    @cython.cfunc
-    def _field_end(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        at = self._skip_spaces(at)
-        while self._at(at) == _QUOTE:  # once more for each doubled quote inside
-            at += 1
-            while at < self._end and self._text[at] != _QUOTE:
-                at += 1
-            at += 1
-        while at < self._end and self._text[at] != self._separator:
-            at += 1
-        return min(at, self._end)
-
-    @cython.final
-    @cython.cfunc
-    def _count(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.double:
-        """The number in a field; NaN if it is blank, and _BAD if it holds anything else."""
-        while start < end and self._text[start] in (_SPACE, _QUOTE, ord("\t")):
-            start += 1
-        while start < end and self._text[end - 1] in (_SPACE, _QUOTE, ord("\t")):
-            end -= 1
-        if start == end:
-            return NAN
-        value: cython.double = self._number(start, end, self._decimal)
-        if value == _BAD and self._chunk[start:end].lower() in _BLANKS:
-            return NAN
-        return value
-
-    @cython.final
-    @cython.cfunc
-    def _number(
-        self, at: cython.Py_ssize_t, end: cython.Py_ssize_t, decimal: cython.int
-    ) -> cython.double:
-        """Digits, perhaps in groups, then perhaps a fraction and an exponent."""
-        value: cython.double = 0
-        scale: cython.int = 0  # the power of ten that `value` still lacks
-        run: cython.int = 0  # digits since the last mark
-        grouped: cython.bint = False
-        fraction: cython.bint = False
-        if end - at > 64:
-            return _BAD
-        while at < end:
-            c: cython.int = self._text[at]
-            at += 1
-            if _is_digit(c):
-                value = 10 * value + (c - ord("0"))
-                scale -= fraction
-                run += 1
-            elif c in (ord("e"), ord("E")) and run:
-                scale += self._exponent(at, end)
-                break
-            elif fraction:
-                return _BAD
-            elif c == decimal or (not decimal and c in (_POINT, _COMMA) and not self._groups(at)):
-                if grouped and run != 3:
-                    return _BAD
-                fraction = True
-            else:
-                at = self._skip_group_mark(at - 1)
-                if at < 0 or not (2 if grouped else 1) <= run <= 3:  # 2, as in 12,34,567
-                    return _BAD
-                grouped, run = True, 0
-        if not run or (grouped and not fraction and run != 3):
-            return _BAD
-        if scale:
-            value = value * pow(10, scale) if scale > 0 else value / pow(10, -scale)
-        return value if value <= _LARGEST else _BAD
-
-    @cython.final
-    @cython.cfunc
-    def _exponent(self, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.int:
-        """A bad one comes back so large that the number is refused."""
-        sign: cython.int = -1 if self._at(at) == ord("-") else 1
-        at += self._at(at) in (ord("-"), ord("+"))
-        if not 0 < end - at <= 3 or self._skip_digits(at) < end:
-            return 9999
-        exponent: cython.int = 0
-        while at < end:
-            exponent = 10 * exponent + self._text[at] - ord("0")
-            at += 1
-        return sign * exponent
-
-    @cython.final
-    @cython.cfunc
-    def _groups(self, at: cython.Py_ssize_t) -> cython.bint:
-        """Whether the point or comma before `at` groups digits. perf never prints 3 decimals."""
-        after: cython.Py_ssize_t = self._skip_digits(at)
-        if after - at == 2:
-            mark: cython.int = self._at(after)
-            return mark == self._at(at - 1) != self._separator and _is_digit(self._at(after + 1))
-        return after - at == 3 and self._at(after) not in (ord("e"), ord("E"))
-
-    @cython.final
-    @cython.cfunc
-    def _skip_group_mark(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        """Past one of the marks with which locales group digits, or -1."""
-        c: cython.int = self._at(at)
-        if c in (_POINT, _COMMA, _SPACE, ord("'")):
-            return at + 1
-        if c == 0xC2 and self._at(at + 1) == 0xA0:  # no-break space
-            return at + 2
-        if c == 0xE2 and self._at(at + 1) == 0x80 and self._at(at + 2) in (0x89, 0x99, 0xAF):
-            return at + 3  # thin space, apostrophe, narrow no-break space
-        return -1
-
-    @cython.final
-    @cython.cfunc
+    @cython.exceptval(-1, check=False)
     def _add_row(self) -> cython.Py_ssize_t:
-        if self.rows == self._table.shape[0]:
-            self._resize(2 * self.rows, self._table.shape[1])
-        column: cython.Py_ssize_t
-        for column in range(self._table.shape[1]):
-            self._table[self.rows, column] = _ABSENT
+        if self.rows == self._cells.shape[1]:
+            # Never a power of two, which would put all columns in the same cache lines.
+            self._resize(self._cells.shape[0], 4 * self.rows + 200)
         self.rows += 1
         return self.rows - 1
 
     @cython.final
     @cython.cfunc
-    def _resize(self, rows: cython.Py_ssize_t, width: cython.Py_ssize_t) -> cython.int:
+    def _resize(self, columns: cython.Py_ssize_t, rows: cython.Py_ssize_t) -> cython.void:
         old = self.table()
-        new = np.empty((rows, width))
-        new[: self.rows, : old.shape[1]] = old
-        new[: self.rows, old.shape[1] :] = ABSENT
-        self._table = new
-        return 0
-
-    @cython.final
-    @cython.cfunc
-    def _show(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> str:
-        return repr(self._chunk[start : min(end, start + 60)].decode(errors="replace").strip('" '))
+        new = np.empty((columns, rows))  # its pages cost nothing until they are written
+        new[: len(old), : self.rows] = old
+        new[len(old) :, : self.rows] = ABSENT
+        self._cells = new
 
 
 @cython.final
 @cython.cclass
 class CsvScanner(Scanner):
-    """A line is a row. `roles` gives each field's column in the table, or IGNORE or KEY."""
+    """A line is a row. `roles` gives each field's column in the table, or IGNORE or KEY.
+
+    `find_series` numbers the series, given the key fields with a newline after each. If there are
+    none, the column of series is left unwritten, as that of times always is.
+    """
 
     _roles: Int32s
     _header: bytes
@@ -271,34 +361,58 @@ class CsvScanner(Scanner):
         self._find_series = find_series
 
     @cython.cfunc
-    def _scan(self, start: cython.Py_ssize_t) -> cython.int:
-        if self._end - start == len(self._header) and self._chunk.startswith(self._header, start):
+    @cython.exceptval(-1, check=False)
+    def _scan(self, line: _Line) -> cython.int:
+        if line.size == len(self._header) and line.holds(self._header, 0):
             return 0  # files joined end to end
         row: cython.Py_ssize_t = self._add_row()
         key: bytes = b""
+        at: cython.Py_ssize_t = 0
         field: cython.Py_ssize_t
         fields: cython.Py_ssize_t = self._roles.shape[0]
         for field in range(fields):
-            if start > self._end:
+            if at > line.size:
                 raise BadLine(f"it has {field} of the {fields} cells that the header names")
-            end: cython.Py_ssize_t = self._field_end(start)
+            end: cython.Py_ssize_t = line.digits(at)
+            value: cython.double = line.value
+            plain: cython.bint = end > at and (end == line.size or line.byte(end) == line.separator)
+            if not plain:
+                end = line.field_end(at)
             role: cython.int = self._roles[field]
             if role >= 0:
-                value: cython.double = self._count(start, end)
-                if value == _BAD:
-                    raise BadLine(f"{self._show(start, end)} in cell {field + 1} is not a count")
-                self._table[row, role] = value
-            elif role == KEY:
-                key += self._chunk[start:end] + b"\n"
-            start = end + 1
-        if start < self._end and not self._is_empty(start):
+                if not plain and (value := line.count(at, end)) == _BAD:
+                    raise BadLine(f"{line.show(at, end)} in cell {field + 1} is not a count")
+                self._cells[role, row] = value
+            elif role == _KEY:
+                key += line.text(at, end) + b"\n"
+            at = end + 1
+        if at < line.size and not line.is_empty(at):
             raise BadLine(f"it has more than the {fields} cells that the header names")
-        self._table[row, 0] = 0
         if key:
             if key not in self._series:
                 self._series[key] = self._find_series(key)
-            self._table[row, 0] = self._series[key]
+            self._cells[0, row] = self._series[key]
         return 0
+
+
+@cython.final
+@cython.cclass
+class _Series:
+    number: cython.int
+    row: cython.Py_ssize_t  # its newest
+
+
+@cython.final
+@cython.cclass
+class _Label:
+    text: bytes
+    next: Any  # the one that last followed it
+    column: cython.int
+    cgroup: str
+    series: dict[bytes, _Series]  # by key; shared by the labels of a cgroup
+
+    def __init__(self, text: bytes) -> None:
+        self.text, self.next = text, self
 
 
 @cython.final
@@ -308,26 +422,27 @@ class PerfScanner(Scanner):
 
     A line's key is the text that names its CPU or thread, and its label the text that holds the
     unit, event and cgroup. `find_column(label)` gives the event's column and the cgroup, and
-    `find_series(key, cgroup)` a small number. `foreign(text)` is told of lines that are not perf's.
+    `find_series(key, cgroup)` a number. `foreign(text)` is told of lines that are not perf's.
     """
 
     _kind: cython.int
     _json: cython.bint
-    _exact: cython.bint  # whether times have all nine decimals, as perf wrote them
     _find_column: Callable[[bytes], tuple[int, str]]
     _find_series: Callable[[bytes, str], int]
     _foreign: Callable[[bytes], None]
-    _labels: dict[bytes, tuple[int, str, dict[bytes, int]]]  # column, cgroup, series by key
-    _series: dict[str, dict[bytes, int]]
-    _newest: list[int]  # each series' newest row
-    _time: cython.double
-    _interval: cython.Py_ssize_t  # its first row
+    _labels: dict[bytes, _Label]
+    _label: _Label  # the last line's
+    _cgroups: dict[str, dict[bytes, _Series]]
+    _series: dict[int, _Series]
+    _stamp: bytes  # how the last line began, up to the separator after its time
+    _stamp_time: cython.double
+    _time: cython.double  # of the current interval
+    _first_row: cython.Py_ssize_t  # of the same
 
     def __init__(
         self,
         separator: str,
         kind: int,
-        exact: bool,
         find_column: Callable[[bytes], tuple[int, str]],
         find_series: Callable[[bytes, str], int],
         foreign: Callable[[bytes], None],
@@ -335,217 +450,285 @@ class PerfScanner(Scanner):
         """`separator` is a space for perf's table, and empty for its JSON."""
         Scanner.__init__(self, separator or "\n", "", FIRST_COUNT)
         self._json = not separator
-        self._kind, self._exact = kind, exact
+        self._kind = kind
         self._find_column, self._find_series, self._foreign = find_column, find_series, foreign
-        self._labels, self._series, self._newest = {}, {}, []
+        self._labels, self._cgroups, self._series = {}, {}, {}
+        self._label = _Label(b"\n")  # no line holds a newline
+        self._stamp = b"\n"
         self._time = -1
 
     @cython.cfunc
-    def _scan(self, start: cython.Py_ssize_t) -> cython.int:
+    @cython.exceptval(-1, check=False)
+    def _scan(self, line: _Line) -> cython.int:
         try:
-            if not (self._scan_json(start) if self._json else self._scan_fields(start)):
-                self._foreign(self._chunk[start : self._end])
+            if self._scan_json(line) if self._json else self._scan_fields(line):
+                return 0
         except BadLine:
-            if not self._is_cut():
+            if self.rows and not line.is_whole:
+                return 0  # perf was killed in the middle of it
+            if self._json or _is_perfs(line):
                 raise
+        self._foreign(line.text(0, line.size))
         return 0
 
     @cython.cfunc
-    def _is_cut(self) -> cython.bint:
-        """Whether this may be the line in the middle of which perf was killed."""
-        return self._end == len(self._chunk) and self.rows > 0
-
-    @cython.cfunc
-    def _scan_fields(self, start: cython.Py_ssize_t) -> cython.bint:
-        first: cython.Py_ssize_t = self._find_time(start) if self._exact else start
-        if first < 0:
+    @cython.exceptval(-1, check=False)
+    def _scan_fields(self, line: _Line) -> cython.int:
+        """Returns whether the line begins as perf's do."""
+        if not (line.holds(self._stamp, 0) or self._read_stamp(line)):
             return False
-        key: cython.Py_ssize_t = self._field_end(first)
-        time: cython.double = self._seconds(first, key)
-        if time == _BAD or key == self._end:
-            return False
-        key += 1
-        key_end: cython.Py_ssize_t = self._key_end(key)
-        count: cython.Py_ssize_t = key_end + (self._kind != NO_KEY)
-        if self._kind == CPU_GROUP_KEY:
-            count = self._field_end(count) + 1  # past the number of CPUs in the group
-        count = self._skip_spaces(min(count, self._end))
-        label: cython.Py_ssize_t = self._count_end(count)
-        if key_end < self._end and (self._at(count) == ord("#") or self._are_empty(count)):
-            return True  # a second metric of the event above
-        value: cython.double = self._count(count, label)
-        label_end: cython.Py_ssize_t = self._label_end(label + 1)
-        if value == _BAD or label_end < 0:
-            if self._skip_spaces(start) < first:
-                return False  # a program's own log line, with a time as fine as perf's
-            if self._chunk.startswith(b"seconds ", key):
-                return False  # the last lines of --summary
-            raise BadLine(f"{self._show(key, self._end)} is not a count and an event")
-        self._store(time, self._chunk[key:key_end], self._chunk[label + 1 : label_end], value)
-        return True
-
-    @cython.cfunc
-    def _find_time(self, start: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        """Where the time begins, or -1. A program's unfinished line may come before it."""
-        at: cython.Py_ssize_t = start
-        while at < self._end:
-            point: cython.Py_ssize_t = self._skip_digits(at)
-            if point > at and self._at(point) == _POINT:
-                after: cython.Py_ssize_t = self._skip_digits(point + 1)
-                if after - point == 10 and self._at(after) == self._separator:
-                    return at
-            at = point + 1
-        return -1
-
-    @cython.cfunc
-    def _seconds(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.double:
-        start = self._skip_spaces(start)
-        if self._at(start) == _QUOTE:
-            start, end = start + 1, end - 1
-        mark: cython.int = self._at(self._skip_digits(start))
-        time: cython.double = self._number(start, end, _COMMA if mark == _COMMA else _POINT)
-        return time if time < 4e9 else _BAD  # more would overflow as nanoseconds
-
-    @cython.cfunc
-    def _key_end(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        if self._kind == NO_KEY:
-            return at
-        if self._kind != THREAD_KEY:
-            return self._field_end(at)
-        # A thread's name may hold anything, the separator too. After it come -TID and a count.
-        while at < self._end:
-            at += 1
-            if self._text[at - 1] == ord("-") and _is_digit(self._at(at)):
-                at = self._skip_digits(at)
-                at += self._at(at) == _QUOTE
-                if self._at(at) == self._separator and not self._name_goes_on(at + 1):
-                    break
-        return at
-
-    @cython.cfunc
-    def _name_goes_on(self, at: cython.Py_ssize_t) -> cython.bint:
-        """Whether no count starts here, nor the blank in a line that only holds a metric."""
-        at = self._skip_spaces(at)
-        at += self._at(at) == _QUOTE
-        if _is_digit(self._at(at)):
-            return self._count(at, self._count_end(at)) == _BAD
-        return self._at(at) not in (ord("<"), ord("#"), _QUOTE, self._separator)
-
-    @cython.cfunc
-    def _count_end(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        """Past the count, which may hold the separator: `<not counted>`, `1 234` or `99,88`."""
-        end: cython.Py_ssize_t = self._field_end(at)
-        if self._separator == _SPACE:
-            if self._at(at) == ord("<"):
-                return self._field_end(end)
-            while end - at < 64 and self._skip_digits(end + 1) - end == 4:
-                end = self._field_end(end)
-        elif self._separator == _COMMA and self._skip_digits(at) == end > at:
-            after: cython.Py_ssize_t = self._skip_digits(end + 1)
-            if after - end in (3, 7) and self._at(after) == _COMMA:  # two decimals, or six
-                return after
-        return end
-
-    @cython.cfunc
-    def _are_empty(self, at: cython.Py_ssize_t) -> cython.bint:
-        """Whether the count, the unit and the event all are."""
-        separators: cython.int = 0
-        while separators < 3 and self._at(at) in (self._separator, _QUOTE):
-            separators += self._at(at) == self._separator
-            at += 1
-        return separators == 3
-
-    @cython.cfunc
-    def _label_end(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        """The label runs up to the first number, or to a remark in the table. -1 if it is empty."""
-        end: cython.Py_ssize_t = -1
-        while at < self._end:
-            at = self._skip_spaces(at)
-            after: cython.Py_ssize_t = self._field_end(at)
-            first: cython.int = self._at(at + (self._at(at) == _QUOTE))
-            if first in (ord("#"), ord("(")) or (_is_digit(first) and self._count(at, after) >= 0):
-                break
-            if after > at:
-                end = after
-            at = after + 1
-        return end
-
-    @cython.cfunc
-    def _scan_json(self, start: cython.Py_ssize_t) -> cython.bint:
-        """Not with a JSON parser: perf escapes nothing, and writes numbers in the user's locale."""
-        at: cython.Py_ssize_t = self._chunk.find(b'{"', start, self._end)
-        if at < 0:
-            return False
-        first: cython.Py_ssize_t = self._member(b'"interval"', at)
-        if first < 0:
-            return False
-        at = self._skip_digits(self._skip_digits(first) + 1)
-        time: cython.double = self._seconds(first, at - (not _is_digit(self._at(at - 1))))
-        count: cython.Py_ssize_t = self._member(b'"counter-value"', at)
-        event: cython.Py_ssize_t = self._member(b'"event"', max(at, count))
-        closed: cython.bint = self._chunk.find(b"}", max(at, event), self._end) >= 0
-        if closed and count < 0 and event < 0 and self._member(b'"metric-value"', at) >= 0:
+        key: cython.Py_ssize_t = len(self._stamp)
+        key_end: cython.Py_ssize_t = key
+        count: cython.Py_ssize_t = key
+        if self._kind != _NO_KEY:
+            key_end = _thread_end(line, key) if self._kind == _THREAD_KEY else line.field_end(key)
+            count = (line.field_end(key_end + 1) if self._kind == _CPU_GROUP_KEY else key_end) + 1
+        count = line.skip(ord(" "), count)
+        if _is_metric(line, count):
             return True
-        if not closed or time == _BAD or count < 0 or event < 0:
-            raise BadLine("it lacks its interval, counter-value, event or closing brace")
-        label: cython.Py_ssize_t = self._value_end(count)
-        value: cython.double = self._count(count, label)
-        if value == _BAD:
-            raise BadLine(f"{self._show(count, label)} is not a count")
-        label_end: cython.Py_ssize_t = self._value_end(event)
-        cgroup: cython.Py_ssize_t = self._skip_spaces(label_end + 1)
-        if self._chunk.startswith(b'"cgroup"', cgroup):
-            label_end = self._value_end(max(cgroup, self._member(b'"cgroup"', cgroup)))
-        self._store(time, self._chunk[at:count], self._chunk[label:label_end], value)
+        end: cython.Py_ssize_t = line.digits(count)
+        value: cython.double = line.value
+        if end == count or line.byte(end) != line.separator or _is_digit(line.byte(end + 1)):
+            end = _count_end(line, count)  # more than plain digits
+            value = line.count(count, end)
+        label: bytes = self._label_text(line, end + 1)
+        if value == _BAD or not label:
+            raise BadLine(f"{line.show(key, line.size)} is not a count and an event")
+        return self._store(self._stamp_time, line.text(key, key_end), label, value)
+
+    @cython.cfunc
+    def _label_text(self, line: _Line, at: cython.Py_ssize_t) -> bytes:
+        """Events come in the same order in every interval, so the next one is nearly known."""
+        guess: bytes = cython.cast(_Label, self._label.next).text
+        end: cython.Py_ssize_t = at + len(guess)
+        if (
+            line.holds(guess, at)
+            and line.byte(end) == line.separator
+            and _label_end(line, end + 1) < 0
+        ):
+            return guess
+        return line.text(at, _label_end(line, at))
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def _read_stamp(self, line: _Line) -> cython.int:
+        end: cython.Py_ssize_t = line.field_end(0)
+        time: cython.double = _seconds(line, 0, end)
+        if time == _BAD or (line.separator == ord(" ") and line.byte(end - 10) != ord(".")):
+            start: cython.Py_ssize_t = _find_time(line)
+            if start < 0:
+                return False
+            end = line.field_end(start)
+            time = _seconds(line, start, end)
+        if time == _BAD or end == line.size:
+            return False
+        self._stamp, self._stamp_time = line.text(0, end + 1), time
         return True
 
     @cython.cfunc
-    def _member(self, name: bytes, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        """Where the value of the next member with that name begins, or -1."""
-        at = self._chunk.find(name, at, self._end)
-        if at < 0:
-            return -1
-        at = self._skip_spaces(at + len(name))
-        return self._skip_spaces(at + 1) if self._at(at) == ord(":") else -1
+    @cython.exceptval(-1, check=False)
+    def _scan_json(self, line: _Line) -> cython.int:
+        """Not with a JSON parser: perf escapes nothing, and writes numbers in the user's locale."""
+        start: cython.Py_ssize_t = _member(line, b'"interval"', 0)
+        if start < 0:
+            return False
+        key: cython.Py_ssize_t = line.skip_digits(start)
+        if line.byte(key) == ord("."):
+            key = line.skip_digits(key + 1)
+        time: cython.double = line.number(start, key, ord("."))
+        count: cython.Py_ssize_t = _member(line, b'"counter-value"', key)
+        event: cython.Py_ssize_t = _member(line, b'"event"', max(key, count))
+        closed: cython.bint = line.skip_to(ord("}"), max(key, event)) < line.size
+        if closed and count < 0 and event < 0 and line.find(b'"metric-', key) >= 0:
+            return True
+        if not (closed and 0 <= time < _LATEST and count >= 0 and event >= 0):
+            raise BadLine("it lacks its interval, counter-value, event or closing brace")
+        label: cython.Py_ssize_t = _value_end(line, count)
+        value: cython.double = line.count(count, label)
+        if value == _BAD:
+            raise BadLine(f"{line.show(count, label)} is not a count")
+        label_end: cython.Py_ssize_t = _value_end(line, event)
+        if line.holds(b'"cgroup"', line.skip(ord(" "), label_end + 1)):
+            label_end = _value_end(line, max(label_end, _member(line, b'"cgroup"', label_end)))
+        return self._store(time, line.text(key, count), line.text(label, label_end), value)
 
     @cython.cfunc
-    def _value_end(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        closer: cython.int = _QUOTE if self._at(at) == _QUOTE else _COMMA
-        at += 1
-        while at < self._end and self._text[at] != closer:
-            at += 1
-        return min(at + (closer == _QUOTE), self._end)
-
-    @cython.cfunc
+    @cython.exceptval(-1, check=False)
     def _store(
-        self, time: cython.double, key: bytes, label: bytes, value: cython.double
+        self, time: cython.double, key: bytes, text: bytes, value: cython.double
     ) -> cython.int:
-        known = self._labels.get(label)
-        if known is None:
-            if self._is_cut() and self._interval:
-                return 0  # the stump of a name
-            known = self._learn(label)
-        column: cython.Py_ssize_t = known[0]
-        by_key: dict[bytes, int] = known[2]
-        series = by_key.get(key)
+        if text is not cython.cast(_Label, self._label.next).text:
+            if text not in self._labels:
+                if self._first_row and not self._line.is_whole:
+                    return True  # the stump of a name
+                self._labels[text] = self._new_label(text)
+            self._label.next = self._labels[text]
+        label: _Label = self._label.next
+        self._label = label
+        series = label.series.get(key)
         if series is None:
-            series = by_key[key] = self._find_series(key, known[1])
-            self._newest += [-1] * (series + 1 - len(self._newest))
+            series = label.series[key] = self._new_series(key, label.cgroup)
+        self._fill(series, time, label.column, value)
+        return True
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def _fill(
+        self, series: _Series, time: cython.double, column: cython.int, value: cython.double
+    ) -> cython.int:
         if time != self._time:
-            self._time, self._interval = time, self.rows
-        row: cython.Py_ssize_t = self._newest[series]
-        if row < self._interval:
-            self._newest[series] = row = self._add_row()
-            self._table[row, 0], self._table[row, 1] = series, time
+            self._time, self._first_row = time, self.rows
+        if series.row < self._first_row:
+            series.row = self._add_row()
+            self._cells[0, series.row], self._cells[1, series.row] = series.number, time
+            other: cython.Py_ssize_t
+            for other in range(2, self._cells.shape[0]):
+                self._cells[other, series.row] = _ABSENT
         # An event that is in two groups is printed twice: the first number stands.
-        if self._table[row, column] == _ABSENT or isnan(self._table[row, column]):
-            self._table[row, column] = value
+        if self._cells[column, series.row] == _ABSENT or isnan(self._cells[column, series.row]):
+            self._cells[column, series.row] = value
         return 0
 
     @cython.cfunc
-    def _learn(self, label: bytes) -> tuple[int, str, dict[bytes, int]]:
-        column, cgroup = self._find_column(label)
-        if column >= self._table.shape[1]:
-            self._resize(self._table.shape[0], column + 1)
-        self._labels[label] = (column, cgroup, self._series.setdefault(cgroup, {}))
-        return self._labels[label]
+    def _new_label(self, text: bytes) -> _Label:
+        label: _Label = _Label(text)
+        label.column, label.cgroup = self._find_column(text)
+        label.series = self._cgroups.setdefault(label.cgroup, {})
+        if label.column >= self._cells.shape[0]:
+            self._resize(label.column + 1, self._cells.shape[1])
+        return label
+
+    @cython.cfunc
+    def _new_series(self, key: bytes, cgroup: str) -> _Series:
+        """Several keys may spell the same one."""
+        series: _Series = _Series()
+        series.number, series.row = self._find_series(key, cgroup), -1
+        return self._series.setdefault(series.number, series)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _seconds(line: _Line, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.double:
+    """A spreadsheet may have dropped zeros from the time, quoted it, or changed its mark."""
+    while start < end and _is_padding(line.byte(start)):
+        start += 1
+    while start < end and _is_padding(line.byte(end - 1)):
+        end -= 1
+    mark: cython.Py_ssize_t = line.skip_digits(start)
+    if not start < mark < end or line.byte(mark) not in (ord("."), ord(",")):
+        return _BAD
+    time: cython.double = line.number(start, end, line.byte(mark))
+    return time if time < _LATEST else _BAD
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _find_time(line: _Line) -> cython.Py_ssize_t:
+    """Where a time with perf's nine decimals begins, or -1. A program's output may precede it."""
+    at: cython.Py_ssize_t = 0
+    while at < line.size:
+        point: cython.Py_ssize_t = line.skip_digits(at)
+        if point > at and line.byte(point) == ord("."):
+            after: cython.Py_ssize_t = line.skip_digits(point + 1)
+            if after - point == 10 and line.byte(after) == line.separator:
+                return at
+        at = point + 1
+    return -1
+
+
+@cython.cfunc
+def _is_perfs(line: _Line) -> cython.bint:
+    """Whether a line that makes no sense is damage, rather than a program's own output."""
+    if _find_time(line) == line.skip(ord(" "), 0):
+        return line.find(b" seconds ", 0) < 0  # the last lines of --summary
+    return line.find(b"cycles", 0) >= 0 or line.find(b"instructions", 0) >= 0
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _thread_end(line: _Line, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """A thread's name may hold anything, the separator too. After it come -TID and a count."""
+    while (at := line.skip_to(ord("-"), at)) < line.size:
+        at += 1
+        if _is_digit(line.byte(at)):
+            at = line.skip(ord('"'), line.skip_digits(at))
+            if line.byte(at) == line.separator and _begins_count(line, line.skip(ord(" "), at + 1)):
+                break
+    return at
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _begins_count(line: _Line, at: cython.Py_ssize_t) -> cython.bint:
+    if _is_digit(line.byte(at)):
+        return line.number(at, _count_end(line, at), 0) != _BAD
+    return line.byte(at) in (ord("<"), ord("#"), ord('"'), line.separator)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _is_metric(line: _Line, at: cython.Py_ssize_t) -> cython.bint:
+    """Whether count, unit and event are all empty: a second metric of the event above."""
+    separators: cython.int = 0
+    if line.byte(at) == ord("#") and line.separator == ord(" "):
+        return True
+    while separators < 3 and line.byte(at) in (line.separator, ord('"')):
+        separators += line.byte(at) == line.separator
+        at += 1
+    return separators == 3
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _count_end(line: _Line, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """Past the count, which may hold the separator: `<not counted>`, `1 234` or `99,88`."""
+    end: cython.Py_ssize_t = line.field_end(at)
+    if line.separator == ord(" "):
+        if line.byte(at) == ord("<"):
+            return line.field_end(end)
+        while end - at < 64 and line.skip_digits(end + 1) - end == 4:
+            end = line.field_end(end)
+    elif line.separator == ord(","):
+        after: cython.Py_ssize_t = line.skip_digits(end + 1)
+        if after - end in (3, 7) and line.byte(after) == ord(",") and line.skip_digits(at) == end:
+            return after  # two decimals, or an older perf's six
+    return end
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _label_end(line: _Line, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """The label runs up to the first number, or to a remark in the table. -1 if it is empty."""
+    end: cython.Py_ssize_t = -1
+    while (at := line.skip(ord(" "), at)) < line.size:
+        first: cython.Py_ssize_t = line.skip(ord('"'), at)
+        if line.byte(first) in (ord("#"), ord("(")):
+            break
+        if _is_digit(line.byte(first)):
+            follower: cython.int = line.byte(line.skip_digits(first))
+            if not ord("a") <= follower <= ord("z"):  # unlike the tracepoint 9p:9p_client_req
+                break
+        after: cython.Py_ssize_t = line.field_end(at)
+        if after > at:
+            end = after
+        at = after + 1
+    return end
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _member(line: _Line, name: bytes, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """Where the value of the next JSON member with that name begins, or -1."""
+    at = line.find(name, at)
+    if at < 0:
+        return -1
+    at = line.skip(ord(" "), at + len(name))
+    return line.skip(ord(" "), at + 1) if line.byte(at) == ord(":") else -1
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _value_end(line: _Line, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    if line.byte(at) == ord('"'):
+        return min(line.skip_to(ord('"'), at + 1) + 1, line.size)
+    return line.skip_to(ord(","), at)

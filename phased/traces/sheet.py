@@ -25,6 +25,7 @@ _NOT_COUNTS = re.compile(
     r"|time|timestamp|time[ _-]?\(?[mun]?s(ec|econds)?\)?)"
 )
 _NAME = re.compile(r"[^\W\d]")
+_NUMBER = re.compile(r"\d[\d.,'\s]*([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL = {
     mark: re.compile(
@@ -40,45 +41,51 @@ class Layout(NamedTuple):
     line: int  # the header's index in the file
     header: str
     names: list[str]
-    sample: list[list[str]]  # rows below it
+    below: list[str]  # the next lines
+
+    def names_ipc(self) -> bool:
+        return _wanted(self.names) == len(IPC_EVENTS)
+
+    def sample(self, lines: int = _SAMPLE_LINES) -> list[list[str]]:
+        rows = (_cells(s, self.separator) for s in self.below[:lines] if not _is_comment(s))
+        return [row for row in rows if any(row) and row != self.names]
 
 
 def find_layout(head: str) -> Layout | None:
     """The header is the last row of names above the first row of numbers."""
     lines = head.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    found = [layout for s in _SEPARATORS if (layout := _layout_with(s, lines))]
-    return max(found, key=_plausibility, default=None)
+    found = [_layout_with(separator, lines) for separator in _SEPARATORS if separator in head + ","]
+    return max(filter(None, found), key=_plausibility, default=None)
 
 
-def _plausibility(layout: Layout) -> tuple[int, bool, bool]:
-    names = [parse_event(name).name for name in layout.names]
-    fits = len(layout.sample[0]) == len(names) if layout.sample else False
-    return sum(name in names for name in IPC_EVENTS), len(names) > 1, fits
+def _plausibility(layout: Layout) -> tuple[int, int]:
+    return _wanted(layout.names), sum(len(row) == len(layout.names) for row in layout.sample(20))
 
 
 def _layout_with(separator: str, lines: list[str]) -> Layout | None:
-    rows = [_cells(line, separator) for line in lines]
-    header = None
-    for index, row in enumerate(rows):
-        if row and row[0].startswith("#"):  # as NumPy writes a header
-            row = [row[0].lstrip("# "), *row[1:]]
-            row = row[1:] if separator == " " and not row[0] else row
-        named = sum(bool(_NAME.match(cell)) for cell in row)
-        wanted = sum(parse_event(cell).name in IPC_EVENTS for cell in row)
-        numbers = sum(
-            cell[:1].isdigit() and not _NAME.search(cell.lower().replace("e", "")) for cell in row
-        )
-        if numbers >= 2 and header and len(row) >= len(header[2]) - header[2].count(""):
-            if not lines[index].lstrip('" ').startswith("#"):
-                break
-        elif named and not numbers and (not header or (wanted, named) >= header[0]):
-            header = ((wanted, named), index, row)
+    best, header = (0, 2), None  # by the events that IPC needs, then by all names
+    for index, line in enumerate(lines):
+        is_comment = _is_comment(line)
+        row = _cells(line.lstrip("# ") if is_comment else line, separator)  # as NumPy's header
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
+        if header and numbers > 1 and not is_comment and len(row) >= best[1]:
+            break
+        merit = _wanted(row), sum(bool(_NAME.match(cell)) for cell in row)
+        if merit >= best and not numbers and (merit[0] or not is_comment):
+            best, header = merit, (index, line, row)
     else:
-        if not header or not header[0][0]:
+        if not best[0]:
             return None
-    _, index, names = header
-    below = [row for row in rows[index + 1 :] if any(row) and not row[0].startswith("#")]
-    return Layout(separator, index, lines[index], names, below)
+    assert header
+    return Layout(separator, *header, lines[header[0] + 1 :])
+
+
+def _wanted(names: list[str]) -> int:
+    return len({parse_event(name).name for name in names if _NAME.match(name)} & set(IPC_EVENTS))
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip('" ').startswith("#")
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -113,10 +120,10 @@ def read_sheet(text: Text, layout: Layout) -> Trace:
         return _series(roster, dict(zip(in_order, cells, strict=False)))
 
     scanner = scan.CsvScanner(layout.separator, decimal, roles, layout.header.encode(), find_series)
-    scanner.line = layout.line + 1
+    scanner.line_number = layout.line + 1
     table = text.scan(scanner, _below(text.chunks(), layout.line + 1), _ADVICE)
-    columns = merge({event: table[:, roles[field]] for event, field in events.items()})
-    owner = table[:, scan.SERIES]
+    columns = merge({event: table[roles[field]] for event, field in events.items()})
+    owner = table[scan.SERIES] if keys else np.zeros(scanner.rows)
     if len(roster.series) < 2:
         return roster.trace(text.file, owner, np.arange(len(owner)) * PERIOD_NS, columns, [])
 
@@ -156,11 +163,12 @@ def _count_fields(
 ) -> dict[Event, int]:
     """The columns that mostly hold counts. Instructions and cycles must, so damage is named."""
     events: dict[Event, int] = {}
+    sample = layout.sample()
     for field, name in enumerate(names):
         event = parse_event(name.lower())
         if event.name in _KEYS or _NOT_COUNTS.fullmatch(event.name):
             continue
-        cells = [row[field] for row in layout.sample if field < len(row) and row[field]]
+        cells = [row[field] for row in sample if field < len(row) and row[field]]
         bad = sum(scanner.number(cell.encode()) is None for cell in cells)
         if event.name in IPC_EVENTS or bad <= max(len(cells) // 10, min(1, len(cells) - 1)):
             if event in events:
@@ -171,15 +179,16 @@ def _count_fields(
 
 
 def _decimal_mark(text: Text, layout: Layout) -> str:
-    cells = [cell for row in layout.sample for cell in row if not _NAME.match(cell)]
-    votes = {mark: sum(bool(rule.search(c)) for c in cells) for mark, rule in _DECIMAL.items()}
+    cells = [cell for row in layout.sample() for cell in row if _NUMBER.fullmatch(cell)]
+    marked = [cell for cell in cells if not cell.isdigit()]
+    votes = {mark: sum(bool(rule.search(c)) for c in marked) for mark, rule in _DECIMAL.items()}
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    doubtful = next((match for cell in cells if (match := _GROUPED.fullmatch(cell))), None)
+    doubtful = next((match for cell in marked if (match := _GROUPED.fullmatch(cell))), None)
     if layout.separator == "," or not doubtful:
         return "," if layout.separator == ";" else "."
     if any(len(cell) > 4 and cell.isdigit() for cell in cells):
         return doubtful[1]  # large numbers go ungrouped here
-    line = text.head.count("\n", 0, max(text.head.find(doubtful[0]), 0)) + 1
+    line = layout.line + 2 + [doubtful[0] in row for row in layout.below].index(True)
     why = f"{doubtful[0]} may be a fraction or a number of thousands"
     raise text.bad_line(line, why, "Save the file without thousands separators.")

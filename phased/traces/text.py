@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phased.batch import WALL_TIME, Thread
-from phased.errors import PhasedError
+from phased.errors import PhasedError, printable
 from phased.traces.scan import BadLine, Scanner
 from phased.traces.trace import Series, Trace
 
@@ -27,14 +27,12 @@ class Text:
         self._reader = io.TextIOWrapper(stream, "utf-8-sig", "replace")
         self._read: list[str] = []
         self.head = ""
-        self.lines_before_head = 0
         self.look_further()
 
     def look_further(self) -> bool:
         """Move `head` on, if there is more and the limit allows."""
         chunk = self._chunk() if len(self._read) < _HEAD_CHUNKS else ""
         if chunk:
-            self.lines_before_head += self.head.count("\n")
             self.head = chunk
             self._read.append(chunk)
         return bool(chunk)
@@ -48,7 +46,7 @@ class Text:
             for chunk in chunks:
                 scanner.feed(chunk.encode())
         except BadLine as error:
-            raise self.bad_line(scanner.line, str(error), advice) from None
+            raise self.bad_line(scanner.line_number, str(error), advice) from None
         return scanner.table()
 
     def bad_line(self, line: int, why: str, advice: str) -> PhasedError:
@@ -70,7 +68,7 @@ class Roster:
     def __init__(self, file: str) -> None:
         self.series: list[Series] = []
         self.cpus: list[int] = []
-        self._program = Path(file).name.split(".")[0] or "trace"
+        self._program = printable(Path(file).name.split(".")[0]) or "trace"
         self._numbers: dict[object, int] = {}
 
     def whole_file(self, cgroup: str = "") -> int:
