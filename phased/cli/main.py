@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from phased import __version__
-from phased.cli import evaluate, run, workload
+from phased.cli import evaluate, run, top, workload
 from phased.errors import PhasedError, printable
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command(context_settings={"allow_interspersed_args": False})(top.top)
 app.command()(evaluate.evaluate)
 app.add_typer(workload.app, name="workload")
 

@@ -1,0 +1,50 @@
+"""`phased top`."""
+
+import os
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from phased.cli.options import BROKER, with_settings
+from phased.errors import PhasedError
+from phased.settings import Settings
+
+_TARGETS = ("pid", "cgroup", "replay")
+# These shape the forecasts, so over MQTT they are the daemon's to set.
+_SAMPLING = ("speed", "include", "exclude", "predictor", "max", "horizon", "classify", "models")
+
+
+@with_settings(*_TARGETS, "metric", *_SAMPLING, *BROKER, "duration")
+def top(
+    settings: Settings,
+    context: typer.Context,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="COMMAND", help="Run this, and watch it."),
+    ] = None,
+) -> None:
+    """Show the busiest threads, with their forecasts, in the terminal.
+
+    It samples the same targets as `phased run`. With --mqtt or PHASED_MQTT it watches a running
+    daemon instead, and needs no privileges; --host picks one of several. Press ? for the keys.
+    """
+    from phased.top import launch
+
+    def given(name: str) -> bool:
+        return context.params[name] not in (None, (), [])
+
+    own = [f"--{name}" for name in (*_TARGETS, *_SAMPLING) if given(name)]
+    own += ["a command"] * bool(command)
+    if given("mqtt") and own:
+        raise PhasedError(
+            f"--mqtt and {own[0]} cannot be combined: the daemon decides what it forecasts.\n"
+            f"Give {own[0]} to `phased run`, or leave out --mqtt."
+        )
+    # A broker in the file is where the service publishes, not a wish to watch the service.
+    if not (given("mqtt") or (os.environ.get("PHASED_MQTT") and not own)):
+        if given("host"):
+            raise PhasedError("--host chooses among the daemons on a broker. Give --mqtt URL too.")
+        settings = replace(settings, mqtt=None)
+    host = settings.host if given("host") or os.environ.get("PHASED_HOST") else None
+    raise typer.Exit(launch.run(settings, command or [], host))
