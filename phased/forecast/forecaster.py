@@ -79,7 +79,8 @@ class _Formula:
     def side(self, counts: cython.p_double, out: cython.p_double) -> cython.void:
         channel: cython.int
         for channel in range(self.channels):
-            out[channel] = counts[self._ratios[channel, 0]] / counts[self._ratios[channel, 1]]
+            # One more, so that on a log scale no events at all is close to a few.
+            out[channel] = (counts[self._ratios[channel, 0]] + 1) / counts[self._ratios[channel, 1]]
 
 
 def metric_values(

@@ -21,3 +21,42 @@ cdef struct Entry:
 cdef packed struct Pattern:
     uint32_t count, child, sibling
     uint8_t bin, length
+
+# blend's sizes are constants of the C compiler, which unrolls and vectorises the loops over them.
+cdef enum:
+    SIGNALS = 5  # the metric and its side channels, at most
+    SCALES = 4  # time scales at which moments are compared
+    VOTES = 12  # neighbours per time scale
+    EXPERTS = 8
+    LANES = 32
+    LENGTH = 3072  # samples of history
+
+ctypedef float PerSignal[SIGNALS]
+ctypedef float PerExpert[EXPERTS]
+ctypedef float Votes[VOTES]
+ctypedef float PerByte[256]
+ctypedef short Lanes[LANES]
+ctypedef int Keys[LANES]
+ctypedef unsigned short PerLag[LENGTH]
+ctypedef unsigned short Shares[SCALES]
+
+# What a past sample turned out to be, and each expert's error on it, on a log scale.
+cdef struct Record:
+    float outcome
+    uint8_t errors[EXPERTS]
+
+# The past moments most like the present at one time scale, nearest first.
+cdef struct Neighbours:
+    Votes weight  # these sum to 1; while history is short, some are 0
+    Votes outcome  # what followed
+    Votes before  # the outcome that was known then
+    Votes gap[SIGNALS]  # now minus then, in mean deviations
+    PerExpert errors  # each expert's mean error on what followed
+
+ctypedef Neighbours PerScale[SCALES]
+ctypedef PerSignal Slopes[SCALES]
+
+# blend's forecast at each of its stages, kept until the outcome is known.
+cdef struct Bet:
+    PerExpert experts
+    double last, consensus, corrected

@@ -64,6 +64,7 @@ def side_channels(metric: Metric, events: Sequence[str]) -> list[tuple[str, str]
     """
     base = "instructions" if "instructions" in events else metric.denominator
     ratios = [(event, base) for event in events if event not in (base, CPU_TIME, WALL_TIME)]
+    ratios.sort(key=lambda ratio: ratio[0] == metric.numerator)  # the metric says most of that
     if CPU_TIME in events and WALL_TIME in events:
         ratios.append((WALL_TIME, CPU_TIME))
     return [ratio for ratio in ratios if set(ratio) != {metric.numerator, metric.denominator}]

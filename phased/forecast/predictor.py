@@ -130,8 +130,8 @@ class Predictor:
         """Score a forecast, and steer the interval toward one miss in five, half on each side."""
         self.error = fabs(self.outcome - due[0].forecast)
         # One outlier widens the interval by a bounded factor, not in proportion to its size.
-        bounded: cython.double = min(self.error, 16 * self._typical_error + 0.01 * self.forecast)
-        self._typical_error += 0.15 * (bounded + _TINY - self._typical_error)
+        most: cython.double = 16 * self._typical_error + min(self.forecast, self.outcome) + 1e-6
+        self._typical_error += 0.15 * (min(self.error, most) + _TINY - self._typical_error)
 
         under: cython.int = self.outcome < due[0].low
         over: cython.int = self.outcome > due[0].high

@@ -13,10 +13,11 @@ _CLASSES = {
     "last": "phased.forecast.last:LastValue",
     "table": "phased.forecast.table:Table",
     "smm": "phased.forecast.smm:SMM",
+    "blend": "phased.forecast.blend:Blend",
 }
 
 PREDICTORS = tuple(_CLASSES)
-DEFAULT_PREDICTOR = "smm"
+DEFAULT_PREDICTOR = "blend"
 MAX_HORIZON = 200  # samples: two seconds of a busy thread
 
 

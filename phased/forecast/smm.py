@@ -109,6 +109,8 @@ class SMM(BinPredictor):
         patterns: cython.pointer[Pattern] = self._patterns
         memset(mass, 0, cython.sizeof(PerBin))
         left: cython.double = 1
+        leader: cython.int = 0
+        second: cython.double = 0  # the runner-up's mass
         length: cython.int
         for length in range(self._order - 1, -1, -1):
             first: cython.uint = self._first_follower(length)
@@ -126,16 +128,15 @@ class SMM(BinPredictor):
             passed_on: cython.double = self._passed_on(length, total, distinct)
             unit: cython.double = left * (1 - passed_on) / (total - discount * distinct)
             left *= passed_on
-            leader: cython.double = 0
-            second: cython.double = 0
             index = first
-            # A longer context's followers are among these, unless pruning came between.
             while index:
-                mass[patterns[index].bin] += unit * (patterns[index].count - discount)
-                second = max(second, min(leader, mass[patterns[index].bin]))
-                leader = max(leader, mass[patterns[index].bin])
+                b: cython.int = patterns[index].bin
+                mass[b] += unit * (patterns[index].count - discount)
+                if b != leader:
+                    second = max(second, min(mass[leader], mass[b]))
+                    leader = b if mass[b] > mass[leader] else leader
                 index = patterns[index].sibling
-            if self._estimator == _ADD_ONE or (not exact and leader - second > left):
+            if self._estimator == _ADD_ONE or (not exact and mass[leader] - second > left):
                 break
         return left
 

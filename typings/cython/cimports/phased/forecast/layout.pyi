@@ -26,3 +26,39 @@ class Pattern:
     sibling: int
     bin: int
     length: int
+
+SIGNALS: int
+SCALES: int
+VOTES: int
+EXPERTS: int
+LANES: int
+LENGTH: int
+
+PerSignal: TypeAlias = pointer[float]
+PerExpert: TypeAlias = pointer[float]
+Votes: TypeAlias = pointer[float]
+PerByte: TypeAlias = pointer[float]
+Lanes: TypeAlias = pointer[int]
+Keys: TypeAlias = pointer[int]
+PerLag: TypeAlias = pointer[int]
+Shares: TypeAlias = pointer[int]
+
+class Record:
+    outcome: float
+    errors: pointer[int]
+
+class Neighbours:
+    weight: Votes
+    outcome: Votes
+    before: Votes
+    gap: pointer[Votes]
+    errors: PerExpert
+
+PerScale: TypeAlias = pointer[Neighbours]
+Slopes: TypeAlias = pointer[PerSignal]
+
+class Bet:
+    experts: PerExpert
+    last: float
+    consensus: float
+    corrected: float

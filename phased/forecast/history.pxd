@@ -1,0 +1,22 @@
+cimport cython
+
+from phased.forecast.layout cimport Neighbours, PerSignal, Record
+
+
+@cython.final
+cdef class History:
+    cdef Py_ssize_t nbytes
+    cdef int _signals, _horizon, _size, _room, _head
+    cdef PerSignal _seen, _mean, _deviation, _per_deviation
+    cdef Record* _records
+    cdef short* _codes
+    cdef short* _distances
+
+    cdef int push(self, double outcome, float* errors, float* signals, float* weights) except -1
+    cdef void find(self, int scale, Neighbours* found) noexcept
+    cdef short _encode(self, int signal, float value) noexcept
+    cdef void _compare(self, float* weights) noexcept
+    cdef int _nearest(self, int scale, int* keys) noexcept
+    cdef short* _row(self, int scale) noexcept
+    cdef int _place(self, int lag) noexcept
+    cdef int _grow(self) except -1

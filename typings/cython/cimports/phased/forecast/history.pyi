@@ -1,0 +1,1 @@
+from phased.forecast.history import History as History
