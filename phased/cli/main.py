@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from phased import __version__
-from phased.cli import evaluate, run, top, workload
+from phased.cli import evaluate, govern, run, top, workload
 from phased.errors import PhasedError, printable
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command(context_settings={"allow_interspersed_args": False})(top.top)
 app.command()(evaluate.evaluate)
 app.add_typer(workload.app, name="workload")
+app.add_typer(govern.app, name="govern")
 
 
 def _show_version(wanted: bool) -> None:

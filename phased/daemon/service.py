@@ -16,10 +16,10 @@ from prometheus_client import Metric
 
 from phased import logs
 from phased.daemon import console, health
-from phased.daemon.notify import Notifier
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import open_sampling
 from phased.daemon.supervisor import Supervisor
+from phased.notify import Notifier
 from phased.perf import privileges
 from phased.perf.command import Command
 from phased.publish import http

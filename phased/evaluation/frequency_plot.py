@@ -1,0 +1,64 @@
+"""Draws a simulation of frequency control: decisions up close, and each predictor's outcome."""
+
+import warnings
+from dataclasses import astuple
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from phased.errors import printable
+from phased.evaluation import plot
+from phased.evaluation.frequency import CAVEAT, ORACLE, Decisions, Simulation
+from phased.forecast.registry import DEFAULT_PREDICTOR
+from phased.govern import model
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COLOURS = plot._COLOURS | {ORACLE: "black"}
+_FIGURES = ("Energy saved", "Slowdown", "Overrun", "Wrong frequency")
+
+
+def save_simulation(simulation: Simulation, path: Path) -> None:
+    from matplotlib import rc_context  # by now `plot` has said what to do if it is missing
+    from matplotlib.figure import Figure
+
+    assert simulation.liveliest
+    with rc_context(plot._STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")
+        figure = Figure((11, 8), layout="constrained")
+        figure.suptitle(CAVEAT)
+        axes = figure.subplot_mosaic([["speed"] * 4, ["time"] * 4, list(_FIGURES)])
+        _draw_decisions(axes["speed"], axes["time"], simulation.liveliest, simulation.budget)
+        mean, files = simulation.mean(), len(simulation.results)
+        colours = [_COLOURS.get(name, "C4") for name in mean]
+        for title, values in zip(_FIGURES, np.array([*map(astuple, mean.values())]).T, strict=True):
+            axes[title].bar_label(axes[title].bar(list(mean), values, color=colours), fmt="%.3g")
+            axes[title].set_title(f"{title}, %" + (f", mean of {files}" if files > 1 else ""))
+            axes[title].margins(0.05, 0.12)
+        figure.savefig(path, dpi=120)
+
+
+def _draw_decisions(above: "Axes", below: "Axes", decisions: Decisions, budget: float) -> None:
+    window = plot._liveliest(decisions.speeds[ORACLE])
+    edges = np.arange(window.start, window.stop + 1)
+    shown = [name for name in decisions.speeds if name in ("last", DEFAULT_PREDICTOR)]
+    for name in (ORACLE, *(shown or list(decisions.speeds)[:1])):
+        speed = decisions.speeds[name][window]
+        slowdown = model.times(decisions.stall[window], speed) - 1
+        for axes, values in ((above, speed), (below, slowdown)):
+            axes.stairs(
+                100 * values,
+                edges,
+                baseline=None,
+                color=_COLOURS.get(name, "C4"),
+                linewidth=4 if name == ORACLE else 1.2,
+                alpha=0.15 if name == ORACLE else 1,
+                label=name,
+            )
+    title = f"Frequency chosen in a lively stretch of {printable(Path(decisions.file).name)}"
+    above.set(title=title, ylabel="% of the top frequency")
+    above.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
+    below.axhline(100 * budget, color="black", linestyle="--", linewidth=0.8)
+    below.set(title="Each sample's slowdown, and the budget", ylabel="%", xlabel="sample")

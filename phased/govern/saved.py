@@ -1,0 +1,102 @@
+"""The original limits, kept under /run for as long as a cap stands in their place."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from phased.errors import PhasedError
+from phased.govern import cpufreq
+
+log = logging.getLogger(__name__)
+
+
+class _Record(msgspec.Struct):
+    v: Literal[1]
+    policy: str
+    khz: Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Saved:
+    """A file for each capped policy. Get one from `locked`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def put(self, policy: Path, khz: int) -> None:
+        draft = self.folder / "draft"
+        draft.write_bytes(msgspec.json.encode(_Record(1, str(policy), khz)))
+        draft.replace(self._file(policy))
+
+    def drop(self, policy: Path) -> None:
+        self._file(policy).unlink(missing_ok=True)
+
+    def restore(self) -> dict[Path, int]:
+        """Put back what an earlier controller left. Returns what cannot be written yet."""
+        left, damaged = {}, []
+        for file in sorted(self.folder.glob("policy*.json")):
+            try:
+                record = msgspec.json.decode(file.read_bytes(), type=_Record)
+            except (msgspec.DecodeError, UnicodeError):
+                damaged.append(str(file))
+                continue
+            path = Path(record.policy)
+            policy = cpufreq.describe(path)
+            # A cap is below the original, so a limit that is higher is someone's later choice.
+            if not policy or policy.limit <= record.khz:
+                try:
+                    cpufreq.set_limit(path, record.khz)
+                except OSError:
+                    left[path] = record.khz
+                    continue
+                log.info("%s: restored the limit of %d MHz", path.name, record.khz // 1000)
+            file.unlink()
+        if damaged:
+            raise PhasedError(
+                f"cannot read the original limit in {', '.join(damaged)}: damaged, or of another "
+                f"version.\nSet that policy's {cpufreq.LIMIT} yourself, then delete the file."
+            )
+        return left
+
+    def _file(self, policy: Path) -> Path:
+        return self.folder / f"{policy.name}.json"
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[Saved]:
+    """For one process at a time. The kernel frees the lock however that process ends."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise PhasedError(
+            f"cannot keep the original limits in {folder}: {error.strerror}. "
+            "Run as root, or give another --run-dir."
+        ) from None
+    try:
+        found = os.fstat(descriptor)
+        if found.st_uid != os.geteuid() or found.st_mode & stat.S_IWOTH:
+            raise PhasedError(f"other users can write to {folder}. Give a --run-dir of your own.")
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise PhasedError(
+                f"a controller is already running: it holds {folder}. Stop that one, which "
+                "restores the limits (`systemctl stop phased-govern`, if it is the service)."
+            ) from None
+        yield Saved(folder)
+    finally:
+        os.close(descriptor)
+
+
+def still_capped(policies: list[Path]) -> PhasedError:
+    return PhasedError(
+        f"cannot restore the limit of {', '.join(path.name for path in policies)}: offline, or not "
+        "writable. The original stays saved.\nRun `phased govern restore` once the CPUs are back."
+    )
