@@ -62,15 +62,16 @@ def _draw(figure: SubFigure, run: Run, headline: str) -> None:
         panel.set_xlabel("sample")
         panel.xaxis.set_major_formatter("{x:,.0f}")
         panel.locator_params("x", nbins=6, integer=True)
-        panel.set_ylim(bottom=0)
+        if panel is not axes["detail"]:
+            panel.set_ylim(bottom=0)
 
 
 def _liveliest(actual: Values) -> slice:
-    """The stretch of the second half that changes most: neither warming up nor an easy case."""
-    if len(actual) <= 2 * _DETAIL:
+    """The stretch of the second half that changes most, short of the program's exit."""
+    if len(actual) <= 3 * _DETAIL:
         return slice(0, len(actual))
     half = len(actual) // 2
-    travel = np.cumsum(np.abs(np.diff(actual[half - 1 :])))
+    travel = np.cumsum(np.abs(np.diff(actual[half : len(actual) * 9 // 10])))
     start = half + int(np.argmax(travel[_DETAIL:] - travel[:-_DETAIL]))
     return slice(start, start + _DETAIL)
 
@@ -117,6 +118,7 @@ def _draw_errors(axes: Axes, run: Run, headline: str) -> None:
         loc="lower right",
         bbox_to_anchor=(1, 1),
         ncols=4,
+        fontsize=8,
         borderaxespad=0,
         handlelength=1,
         handletextpad=0.4,

@@ -210,11 +210,11 @@ def _missing_events(trace: Trace, metric: Metric) -> PhasedError:
     have = {event.casefold() for event in trace.events}
     missing = [event for event in needed if event.casefold() not in have]
     fault = f"{trace.file} has no counts of {' or '.join(missing)}, which {metric.name} needs."
-    if not len(trace.owner) and not trace.recorded:
-        return PhasedError(f"{fault} It has no samples at all.")
     if trace.recorded or any(event in trace.uncounted for event in missing):
         cure = "Record where those events can be counted (see `phased doctor`)"
     else:
         cure = f"Record with `perf stat -I 10 -e {','.join(needed)}`"
+    if not trace.events:
+        return PhasedError(f"{fault} It has no samples at all.\n{cure}.")
     shown = ", ".join(trace.events[:12]) + (", ..." if len(trace.events) > 12 else "")
     return PhasedError(f"{fault}\n{cure}, or choose a --metric from its events: {shown}.")

@@ -97,8 +97,8 @@ def _legend(settings: Settings) -> str:
     top = "the largest sample" if settings.maximum is None else f"{settings.maximum:g}"
     target = "next sample" if settings.horizon == 1 else f"mean of the next {settings.horizon}"
     return (
-        f"Under each predictor: its error in forecasting the {target}, in % of a\n"
-        f"{BINS}-bin scale from 0 to {top}. Lower is better.\n"
+        f"Under each predictor: its error in forecasting the {target},\n"
+        f"in % of a {BINS}-bin scale from 0 to {top}. Lower is better.\n"
         f"cover: % of outcomes inside the 80% interval of {settings.headline}.\n"
         "step: mean change between samples, in % of their range.\n"
         "moves: % of samples in another bin than the one before."

@@ -88,6 +88,7 @@ def _void_unusable(part: dict[str, Column]) -> NDArray[np.bool_] | None:
 
 def _sum(parts: list[tuple[Column, NDArray[np.bool_] | None]]) -> Column:
     """Over the kinds of core that ran in each interval."""
+    parts = [part for part in parts if part[1] is not None] or parts
     total = np.zeros(len(parts[0][0]))
     any_ran = np.zeros(len(total), bool)
     for column, usable in parts:

@@ -110,7 +110,8 @@ class _Reader:
     def _column(self, label: bytes) -> tuple[int, str]:
         unit, name, cgroup = self._split(label.decode(errors="replace"))
         event = parse_event(name)
-        if not event.name:
+        # Numbers and words that a program printed may pass for a line that a spreadsheet saved.
+        if not event.name or not (self._scanner.exact or re.fullmatch(f"|{_UNITS}", unit)):
             raise scan.BadLine("it names no event")
         if event not in self._columns:
             if len(self._columns) == MAX_EVENTS:

@@ -92,7 +92,7 @@ class Recorder:
             changes += batch.threads.items()
         elif batch.ended or batch.named:
             changes += [(slot, None) for slot in batch.ended]
-            for slot in dict.fromkeys(batch.ended + batch.named):
+            for slot in dict.fromkeys(batch.named + batch.ended):
                 if slot in batch.threads:
                     changes.append((slot, batch.threads[slot]))
         rows = batch.size

@@ -224,7 +224,8 @@ class _Line:
             at = after + 1
             after = self.digits(at)
             run += after - at
-            value, exponent = value * _power(after - at) + self.value, at - after
+            if self.value:  # JSON's .000000 would cost a large count its last digits
+                value, exponent = value * _power(after - at) + self.value, at - after
             after = self.skip_digits(after)
         if after < end and self.byte(after) in (ord("e"), ord("E")):
             sign: cython.int = self.byte(after + 1)
@@ -425,6 +426,7 @@ class PerfScanner(Scanner):
     `find_series(key, cgroup)` a number. `foreign(text)` is told of lines that are not perf's.
     """
 
+    exact = cython.declare(cython.bint, visibility="readonly")  # the time, as perf writes it
     _kind: cython.int
     _json: cython.bint
     _find_column: Callable[[bytes], tuple[int, str]]
@@ -449,7 +451,7 @@ class PerfScanner(Scanner):
     ) -> None:
         """`separator` is a space for perf's table, and empty for its JSON."""
         Scanner.__init__(self, separator or "\n", "", FIRST_COUNT)
-        self._json = not separator
+        self._json = self.exact = not separator
         self._kind = kind
         self._find_column, self._find_series, self._foreign = find_column, find_series, foreign
         self._labels, self._cgroups, self._series = {}, {}, {}
@@ -475,7 +477,7 @@ class PerfScanner(Scanner):
     @cython.exceptval(-1, check=False)
     def _scan_fields(self, line: _Line) -> cython.int:
         """Returns whether the line begins as perf's do."""
-        if not (line.holds(self._stamp, 0) or self._read_stamp(line)):
+        if not (self.exact and line.holds(self._stamp, 0)) and not self._read_stamp(line):
             return False
         key: cython.Py_ssize_t = len(self._stamp)
         key_end: cython.Py_ssize_t = key
@@ -512,16 +514,13 @@ class PerfScanner(Scanner):
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def _read_stamp(self, line: _Line) -> cython.int:
-        end: cython.Py_ssize_t = line.field_end(0)
-        time: cython.double = _seconds(line, 0, end)
-        if time == _BAD or (line.separator == ord(" ") and line.byte(end - 10) != ord(".")):
-            start: cython.Py_ssize_t = _find_time(line)
-            if start < 0:
-                return False
-            end = line.field_end(start)
-            time = _seconds(line, start, end)
-        if time == _BAD or end == line.size:
+        """Nine decimals make a time wherever they are; fewer, only in the first cell."""
+        start: cython.Py_ssize_t = _find_time(line)
+        end: cython.Py_ssize_t = line.field_end(max(start, 0))
+        time: cython.double = _seconds(line, max(start, 0), end)
+        if time == _BAD or end == line.size or (start < 0 and line.separator == ord(" ")):
             return False
+        self.exact = start >= 0
         self._stamp, self._stamp_time = line.text(0, end + 1), time
         return True
 
@@ -536,6 +535,8 @@ class PerfScanner(Scanner):
         if line.byte(key) == ord("."):
             key = line.skip_digits(key + 1)
         time: cython.double = line.number(start, key, ord("."))
+        if line.byte(line.skip(ord(" "), key)) not in (ord(","), ord("}")):
+            time = _BAD
         count: cython.Py_ssize_t = _member(line, b'"counter-value"', key)
         event: cython.Py_ssize_t = _member(line, b'"event"', max(key, count))
         closed: cython.bint = line.skip_to(ord("}"), max(key, event)) < line.size

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +41,8 @@ class Layout(NamedTuple):
     line: int  # the header's index in the file
     header: str
     names: list[str]
-    below: list[str]  # the next lines
+    first_row: int  # the index of the line after it, or after a row of units
+    below: list[str]  # lines from there on
 
     def names_ipc(self) -> bool:
         return _wanted(self.names) == len(IPC_EVENTS)
@@ -77,7 +78,9 @@ def _layout_with(separator: str, lines: list[str]) -> Layout | None:
         if not best[0]:
             return None
     assert header
-    return Layout(separator, *header, lines[header[0] + 1 :])
+    units = takewhile(lambda line: not re.search(r"\d", line), lines[header[0] + 1 : header[0] + 3])
+    first_row = header[0] + 1 + len(list(units))
+    return Layout(separator, *header, first_row, lines[first_row:])
 
 
 def _wanted(names: list[str]) -> int:
@@ -120,8 +123,8 @@ def read_sheet(text: Text, layout: Layout) -> Trace:
         return _series(roster, dict(zip(in_order, cells, strict=False)))
 
     scanner = scan.CsvScanner(layout.separator, decimal, roles, layout.header.encode(), find_series)
-    scanner.line_number = layout.line + 1
-    table = text.scan(scanner, _below(text.chunks(), layout.line + 1), _ADVICE)
+    scanner.line_number = layout.first_row
+    table = text.scan(scanner, _below(text.chunks(), layout.first_row), _ADVICE)
     columns = merge({event: table[roles[field]] for event, field in events.items()})
     owner = table[scan.SERIES] if keys else np.zeros(scanner.rows)
     if len(roster.series) < 2:
@@ -189,6 +192,6 @@ def _decimal_mark(text: Text, layout: Layout) -> str:
         return "," if layout.separator == ";" else "."
     if any(len(cell) > 4 and cell.isdigit() for cell in cells):
         return doubtful[1]  # large numbers go ungrouped here
-    line = layout.line + 2 + [doubtful[0] in row for row in layout.below].index(True)
+    line = layout.first_row + 1 + [doubtful[0] in row for row in layout.below].index(True)
     why = f"{doubtful[0]} may be a fraction or a number of thousands"
     raise text.bad_line(line, why, "Save the file without thousands separators.")

@@ -1,5 +1,6 @@
 """Reading counter files beside pandas, scoring at two sizes, recording and replay."""
 
+import csv
 import subprocess
 import sys
 import tempfile
@@ -66,6 +67,12 @@ def _seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def _with_csv_module(path: Path) -> np.ndarray:
+    with path.open(newline="") as file:
+        _, *rows = csv.reader(file)
+    return np.array(rows, float)
+
+
 def _reading(path: Path) -> Iterator[Figure]:
     for form, peer in _PEERS.items():
         intervals = 10 * _INTERVALS if form == "csv" else _INTERVALS
@@ -74,10 +81,11 @@ def _reading(path: Path) -> Iterator[Figure]:
         trace, frame = (job() for job in jobs)
         assert np.array_equal(trace.counts[:, :4], frame[list(trace.events[:4])].to_numpy())
         ours, theirs = np.min([[_seconds(job) for job in jobs] for _ in range(3)], axis=0)
-        peer_text = (
-            f"{intervals / ours / 1e6:.2f} M intervals/s; pandas {intervals / theirs / 1e6:.2f}"
-        )
-        yield Figure(f"reading {form}, 4 events", theirs / ours, "x pandas", peer_text, at_least=2)
+        rates = f"{intervals / ours / 1e6:.2f} M intervals/s; pandas {intervals / theirs / 1e6:.2f}"
+        yield Figure(f"reading {form}, 4 events", theirs / ours, "x pandas", rates, at_least=2)
+        if form == "csv":
+            theirs = _seconds(partial(_with_csv_module, path))
+            yield Figure("  and beside the csv module", theirs / ours, "x", at_least=2)
 
 
 def _scoring(path: Path) -> Iterator[Figure]:
