@@ -46,5 +46,8 @@ class Writes:
                     file = self._folders[watch], os.fsdecode(events[end - size : end].rstrip(b"\0"))
                     written[file] = written.get(file, 0) + (not mask & _MODIFY)
 
+    def fileno(self) -> int:
+        return self._fd
+
     def close(self) -> None:
         os.close(self._fd)

@@ -103,7 +103,8 @@ class Limits:
                 f"there is no cpufreq policy in {folder}: no driver controls this machine's "
                 "frequency, as in most virtual machines.\n`phased govern simulate` needs none."
             )
-        if self._saved and not any(os.access(path / cpufreq.LIMIT, os.W_OK) for path in paths):
+        file = paths[0] / cpufreq.LIMIT
+        if self._saved and file.exists() and not os.access(file, os.W_OK):
             raise PhasedError(f"cannot write to {folder}. Run as root, or leave out --apply.")
 
     def _review(self, limit: _Limit, now: float) -> None:

@@ -1,0 +1,274 @@
+import errno
+import random
+from pathlib import Path
+
+import pytest
+
+from phased.errors import PhasedError
+from phased.govern import cpufreq
+from phased.govern.limits import REVIEW, SETTLE, Limits
+from phased.govern.outlook import ANY_CPU
+from phased.govern.saved import Saved, locked
+from tools.machines.cpufreq import Policy
+
+TOP = 3_000_000
+
+
+@pytest.fixture
+def sysfs(tmp_path):
+    return tmp_path / "sys"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    with locked(tmp_path / "run") as saved:
+        yield saved
+
+
+@pytest.fixture
+def start(sysfs, saved, cleanup):
+    def start(saved=saved, budget=0.1):
+        limits = Limits(sysfs, budget, saved, 0)
+        cleanup.callback(limits._writes.close)
+        return limits
+
+    return start
+
+
+@pytest.fixture
+def writes(monkeypatch, saved):
+    """Every value written, each checked to come after its original was saved."""
+    seen, set_limit = [], cpufreq.set_limit
+
+    def spy(path, khz):
+        assert (saved.folder / f"{path.name}.json").exists()
+        set_limit(path, khz)
+        seen.append(khz)
+
+    monkeypatch.setattr(cpufreq, "set_limit", spy)
+    return seen
+
+
+def step(limits, stalls, now):
+    limits.review(now)
+    limits.follow(stalls, now)
+
+
+def test_each_policy_follows_the_least_stall_on_its_cpus(sysfs, start):
+    policies = [Policy(sysfs, [0, 1]), Policy(sysfs, [2, 3]), Policy(sysfs, [10])]
+    limits = start()
+    for stalls, expected in [
+        ({0: 0.9, 1: 0.65, 3: 0.9, 99: 0}, [2_400_000, 1_500_000, TOP]),
+        ({0: 0.9, 10: 0.5, ANY_CPU: 0.7}, [2_400_000, TOP, 2_700_000]),
+        ({ANY_CPU: 0.9}, [TOP, TOP, TOP]),
+    ]:
+        limits.follow(stalls, 0)
+        assert [policy.limit for policy in policies] == expected
+
+
+@pytest.mark.parametrize(
+    ("layout", "stall", "khz"),
+    [
+        ({"table": (), "top": 4_700_000}, 0.7, 3_600_000),  # 75% is 3,525 MHz
+        ({"table": (), "top": 4_700_000}, 0, 4_300_000),  # 90% rounded up is 91.5%
+        ({"table": (), "scaling_min_freq": 1_750_000}, 0.9, 1_750_000),
+        ({"scaling_min_freq": 2_000_000}, 0.9, 2_100_000),
+        ({"scaling_max_freq": 2_000_000}, 0, 2_000_000),
+        ({"scaling_max_freq": 2_000_000}, 0.9, 1_500_000),
+        ({"scaling_max_freq": 800_000}, 0.9, 800_000),
+        ({"top": 3_600_000, "scaling_boost_frequencies": "3600000 3300000 "}, 0, 3_300_000),
+        ({"affected_cpus": ""}, 0.9, TOP),
+        ({"cpuinfo_max_freq": "<unknown>"}, 0.9, TOP),
+    ],
+)
+def test_caps_stay_within_the_hardware_and_the_administrators_limits(
+    sysfs, start, layout, stall, khz
+):
+    policy = Policy(sysfs, [0], **layout)
+    original, limits = policy.limit, start()
+    limits.follow({0: stall}, 0)
+    assert policy.limit == khz
+    limits.release(0)
+    assert policy.limit == original
+
+
+def test_only_changes_are_written_and_nothing_is_left(sysfs, start, saved, writes):
+    Policy(sysfs, [0])
+    limits = start()
+    for now, stall in enumerate([0, 0.61, 0.62, 0.65, 0.9, 0.9, 0.01, 0.02]):
+        step(limits, {0: stall}, now)
+    assert writes == [2_400_000, 1_500_000, TOP]
+    assert not list(saved.folder.iterdir())
+
+
+def test_without_a_place_to_save_it_only_prints(sysfs, start, writes, capsys):
+    Policy(sysfs, [0])
+    limits = start(None)
+    for stalls in ({0: 0.9}, {0: 0.9}, {}):
+        limits.follow(stalls, 0)
+    lines = [line.split(maxsplit=1)[1] for line in capsys.readouterr().out.splitlines()]
+    assert lines == ["policy0    1500 MHz  stall 90%", "policy0    3000 MHz  no forecast"]
+    assert not writes
+
+
+def test_the_speed_is_that_of_the_limit_in_force(sysfs, start):
+    Policy(sysfs, [0, 1], scaling_max_freq=2_700_000)
+    for limits, speed in ((start(None), 0.9), (start(), 0.5)):
+        limits.follow({0: 0.9}, 0)
+        assert (limits.speed(1), limits.speed(ANY_CPU)) == (speed, 1)
+
+
+@pytest.mark.parametrize("new", [800_000, 2_100_000, 2_400_000, 2_700_000])
+def test_the_administrators_new_limit_replaces_the_original(sysfs, start, saved, writes, new):
+    policy = Policy(sysfs, [0], scaling_max_freq=2_400_000)
+    limits = start()
+    limits.follow({0: 0.8}, 0)
+    assert writes.pop() == 2_100_000
+    policy.write("scaling_max_freq", new)
+    limits.follow({0: 0}, 0)  # at once, with no review in between
+    assert (policy.limit, saved.restore(), writes) == (new, {}, [])
+    step(limits, {0: 0.9}, SETTLE)
+    assert policy.limit == min(new, 1_500_000)
+    limits.release(1)
+    assert policy.limit == new
+
+
+def test_a_write_on_the_heels_of_ours_is_not_taken_for_ours(sysfs, start, monkeypatch):
+    policy, set_limit = Policy(sysfs, [0]), cpufreq.set_limit
+    limits = start()
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            cpufreq, "set_limit", lambda *a: (set_limit(*a), policy.write(cpufreq.LIMIT, 2_700_000))
+        )
+        limits.follow({0: 0.9}, 0)
+    step(limits, {}, 1)
+    assert policy.limit == 2_700_000
+
+
+def test_a_raised_floor_lifts_the_cap_before_it_is_read(sysfs, start):
+    policy = Policy(sysfs, [0])
+    limits = start()
+    limits.follow({0: 0.9}, 0)
+    policy.write("scaling_min_freq", 2_400_000)
+    step(limits, {0: 0.9}, 0)
+    assert policy.limit == TOP
+    step(limits, {0: 0.9}, SETTLE)
+    assert policy.limit == 2_400_000
+
+
+def test_a_thermal_limit_is_not_mistaken_for_the_administrators(sysfs, start, monkeypatch):
+    policy, read_text = Policy(sysfs, [0]), Path.read_text
+    limits = start()
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_text", lambda p: "1800000" if p == policy.file else read_text(p))
+        for now, stalls in enumerate([{}, {}, {0: 0.9}, {0: 0.9}, {}]):
+            step(limits, stalls, now)
+    assert policy.limit == TOP
+
+
+def test_a_policy_that_was_offline_or_absent_is_taken_on(sysfs, start):
+    first = Policy(sysfs, [0], scaling_max_freq=2_700_000)
+    first.go_offline()
+    limits = start()
+    first.come_online()
+    second = Policy(sysfs, [1])
+    step(limits, {0: 0.9, 1: 0.9}, REVIEW)
+    assert (first.limit, second.limit) == (1_500_000, 1_500_000)
+    limits.release(2)
+    assert (first.limit, second.limit) == (2_700_000, TOP)
+
+
+def test_a_cap_left_on_an_offline_policy_passes_to_the_next_controller(sysfs, saved, start):
+    policy = Policy(sysfs, [0])
+    limits = Limits(sysfs, 0.1, saved, 0)
+    limits.follow({0: 0.9}, 0)
+    policy.go_offline()
+    with pytest.raises(PhasedError, match="cannot restore the limit of policy0"):
+        limits.close(0)
+    limits = start()
+    policy.come_online()
+    step(limits, {}, REVIEW)
+    assert (policy.limit, list(saved.folder.iterdir())) == (TOP, [])
+
+
+def test_nothing_is_capped_if_the_original_cannot_be_saved(sysfs, start, tmp_path, caplog):
+    policy = Policy(sysfs, [0])
+    limits = start(Saved(tmp_path / "gone"))
+    for now in range(4):
+        step(limits, {0: 0.9}, now)
+    assert (policy.limit, caplog.text.count("cannot write")) == (TOP, 1)
+
+
+def test_a_cap_that_is_refused_gives_way_to_the_original(sysfs, start, monkeypatch):
+    policy, set_limit = Policy(sysfs, [0]), cpufreq.set_limit
+
+    def picky(path, khz):
+        if khz == 2_400_000:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        set_limit(path, khz)
+
+    monkeypatch.setattr(cpufreq, "set_limit", picky)
+    limits = start()
+    limits.follow({0: 0.9}, 0)
+    limits.follow({0: 0.65}, 0)
+    assert policy.limit == TOP
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_happens_the_administrators_limit_holds_and_comes_back(sysfs, saved, start, seed):
+    rng, policy = random.Random(seed), Policy(sysfs, [0, 1])
+    limits, wanted, online, now = start(), TOP, True, 0
+    for _ in range(300):
+        now += rng.choice([0.01, 0.01, 0.3, 1])
+        if (dice := rng.random()) < 0.05:
+            policy.go_offline() if online else policy.come_online()
+            online = not online
+        elif dice < 0.12 and online:
+            policy.write("scaling_max_freq", wanted := rng.choice([TOP, 2_400_000, 1_500_000]))
+        elif dice < 0.16 and online:
+            policy.write("scaling_min_freq", rng.choice([800_000, 1_800_000]))
+        elif dice < 0.5:
+            limits.review(now)
+        else:
+            limits.follow({cpu: rng.random() for cpu in range(rng.randint(0, 2))}, now)
+        assert policy.limit <= wanted
+    limits.review(now)
+    if not online:
+        policy.come_online()
+    saved.restore() if seed % 2 else limits.release(now)  # after a kill, or on the way out
+    assert policy.limit == wanted
+
+
+def test_restore_leaves_a_limit_that_was_raised_since(sysfs, saved):
+    policy = Policy(sysfs, [0])
+    saved.put(policy.path, 2_400_000)
+    assert (saved.restore(), policy.limit, list(saved.folder.iterdir())) == ({}, TOP, [])
+
+
+@pytest.mark.parametrize("text", ["", '{"v": 2}', '{"v": 1, "policy": "x", "khz": 0}'])
+def test_a_damaged_record_is_named_and_the_others_are_restored(sysfs, saved, text):
+    policy = Policy(sysfs, [1], scaling_max_freq=800_000)
+    saved.put(policy.path, TOP)
+    (saved.folder / "policy0.json").write_text(text)
+    with pytest.raises(PhasedError, match=r"policy0\.json"):
+        saved.restore()
+    assert policy.limit == TOP
+
+
+def test_a_folder_that_others_can_write_to_is_refused(tmp_path):
+    tmp_path.chmod(0o777)
+    with pytest.raises(PhasedError, match="other users"), locked(tmp_path):
+        pass
+
+
+def test_a_machine_without_cpufreq_is_told_so(start):
+    with pytest.raises(PhasedError, match="no cpufreq policy"):
+        start()
+
+
+def test_a_copy_is_told_from_the_kernels_own_tree(sysfs, tmp_path):
+    Policy(sysfs, [0])
+    link = cpufreq.folder(tmp_path / "linked")
+    link.parent.mkdir(parents=True)
+    link.symlink_to("/sys/devices/system/cpu")  # only its file system is asked for
+    assert (cpufreq.is_real(sysfs), cpufreq.is_real(tmp_path / "linked")) == (False, True)
