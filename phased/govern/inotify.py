@@ -15,7 +15,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Writes:
     def __init__(self) -> None:
         self._folders: dict[int, Path] = {}  # by watch
-        self._fd = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._fd < 0:
             raise PhasedError(
                 f"cannot watch the frequency limits: {os.strerror(ctypes.get_errno())}. "

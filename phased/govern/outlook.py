@@ -17,6 +17,7 @@ DISTRUST = 1.0
 _OLDEST_NS = 100_000_000
 _LARGEST = {"stall": 1.0, "ipc": 32.0}  # by metric, the better one first
 METRICS = tuple(_LARGEST)
+_OVERSHOOT = 1.25  # a forecast that extends a rise may pass the largest sample
 
 Payload = bytes | bytearray
 M = TypeVar("M", Status, Forecasts)
@@ -83,7 +84,8 @@ class Outlook:
         for thread in message.threads:
             _check_age(unix_ns - thread.end_ns)
             cpu, forecast = thread.cpu, thread.forecast
-            if not (0 <= forecast <= largest and 0 <= thread.value <= largest and cpu >= ANY_CPU):
+            in_range = 0 <= thread.value <= largest and 0 <= forecast <= _OVERSHOOT * largest
+            if not in_range or cpu < ANY_CPU:
                 raise Unusable("a forecast is out of range")
             stall = stall_from_ipc(forecast, self._speed(cpu)) if from_ipc else forecast
             self._threads[thread.tid] = cpu, stall, expiry

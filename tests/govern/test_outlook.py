@@ -46,6 +46,11 @@ def test_a_thread_that_moves_takes_its_forecast_along(outlook):
     assert outlook.stalls(0) == {3: 0.7}
 
 
+def test_a_forecast_may_overshoot_a_little(outlook):
+    outlook.take_forecasts(message(thread(forecast=1.1, value=0.9)), 0, NOW_NS)
+    assert outlook.stalls(0) == {0: 1.1}
+
+
 BAD = {
     "empty": (b"", "malformed"),
     "cut short": (message(thread())[:-5], "malformed"),
@@ -88,7 +93,7 @@ def test_a_damaged_message_is_refused_or_within_range(outlook):
             outlook.take_forecasts(payload, 2 * turn, NOW_NS)
         except Unusable:
             refused += 1
-        assert all(0 <= stall <= 1 for stall in outlook.stalls(2 * turn).values())
+        assert all(0 <= stall <= 1.25 for stall in outlook.stalls(2 * turn).values())
     assert 2000 < refused < 3000
 
 
