@@ -1,0 +1,96 @@
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from phased.batch import Batch, Thread
+from phased.forecast.forecaster import Forecaster
+from phased.forecast.metrics import METRICS
+from phased.publish.compose import Composer
+from phased.top.board import HISTORY, IDLE_SECONDS, MAX_TRACKS, Board
+
+
+def only_row(board, samples=1000):
+    (track,) = board.tracks.values()
+    return board.row(track, None, samples)
+
+
+@pytest.mark.parametrize("horizon", [1, 2, 10, 200])
+@pytest.mark.parametrize("samples", [1, 7, 250, 1000])
+def test_errors_are_those_that_the_predictors_count_themselves(horizon, samples):
+    batch = Batch(("instructions", "cycles"), 1)
+    batch.threads[0], batch.size = Thread(1, 1, "work", "work"), 1
+    forecaster = Forecaster(batch, METRICS["ipc"], horizon=horizon)
+    composer, board, errors = Composer("a", batch, forecaster), Board("ipc", horizon), []
+    for value in np.random.default_rng(samples).uniform(0, 4, samples):
+        batch.counts[0] = value, 1
+        forecaster.update()
+        errors.append(forecaster.errors[0].copy())
+        board.add(composer.compose())
+
+    row, settled = only_row(board), errors[-HISTORY:][horizon:]
+    assert row.scored == len(row.observed) == len(row.forecast) == len(settled)
+    if settled:
+        means = dict(zip(forecaster.predictors, np.mean(settled, axis=0), strict=True))
+        assert row.errors == pytest.approx(means, rel=1e-4)
+        headline = pytest.approx(means[forecaster.headline], rel=1e-4)
+        assert np.abs(np.subtract(row.observed, row.forecast)).mean() == headline
+        assert board.error(*board.tracks.values()) == headline
+    else:
+        assert row.errors == {}
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_no_forecast_is_scored_across_missed_messages(make, paused):
+    board = Board("ipc", 1)
+    for seq, value in [(1, 1), (2, 1), (6, 4), (7, 4)]:
+        if paused and seq == 6:
+            board.interrupt()
+        board.add(make.message(seq, make.sample(value=value, forecast=value + 0.5)))
+    row = only_row(board)
+    assert (row.scored, row.errors, row.coverage) == (2, {"last": 0, "smm": 0.5}, 0.5)
+    assert math.isnan(row.forecast[1])
+    assert board.missed == (0 if paused else 3)
+
+
+def test_a_restarted_daemon_starts_afresh(make):
+    board = Board("ipc", 1)
+    for seq in (50, 51, 52, 1):
+        board.add(make.message(seq, make.sample()))
+    assert (only_row(board).scored, board.missed) == (0, 0)
+
+
+def test_utilization_tells_light_threads_apart(make):
+    board = Board("utilization", 1)
+    for seq in range(1, 11):
+        board.add(make.message(seq, make.sample(1, 0.001), make.sample(2, 0.08)))
+    board.sweep(1)
+    light, heavier = board.tracks.values()
+    assert light.rate == heavier.rate == 10
+    assert light.level < heavier.level
+
+
+def test_a_thread_that_has_stopped_is_dropped(make):
+    board = Board("ipc", 1)
+    board.add(make.message(1, make.sample()))
+    for _ in range(IDLE_SECONDS + 1):
+        board.sweep(1)
+    assert only_row(board).rate == 0
+    board.sweep(1)
+    assert not board.tracks
+
+
+def test_churn_takes_bounded_memory_and_spares_the_busy_thread(make):
+    board, sizes = Board("ipc", 1), []
+    tracemalloc.start()
+    for seq in range(1, 601):
+        storm = [make.sample(50 * seq + i) for i in range(50)]
+        board.add(make.message(seq, make.sample(1), *storm))
+        if not seq % 50:
+            board.sweep(0.5)
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert len(board.tracks) <= MAX_TRACKS
+    assert max(sizes[400:]) < 1.05 * max(sizes[100:300])
+    assert board.row(board.tracks[1, 1, "work"], None, 0).scored == HISTORY - 1
