@@ -41,7 +41,7 @@ def _wheel(version: str, folder: Path) -> Path:
     }
     steps = ["build", "--build-base=build/arm64", "bdist_wheel", "--plat-name=linux_aarch64"]
     with locked(f"build-{digest(PROJECT)}"):
-        command = [sys.executable, "setup.py", "--quiet", *steps, "--dist-dir", folder]
+        command = [sys.executable, "-Wignore", "setup.py", "--quiet", *steps, "--dist-dir", folder]
         subprocess.run(command, cwd=PROJECT, env=environment, check=True)
     return next(folder.glob("*.whl"))
 

@@ -25,7 +25,7 @@ class Guest(Server):
     """Its files are those of `layers`, later over earlier; the first comes from `system`.
 
     With `shift`, the CPU retires one instruction every 2**shift cycles, and on arm64 its PMU counts
-    both. Time in the guest then passes with the instructions, whatever the load on the host.
+    both. While the guest is busy, its time then passes with the instructions, whatever the host does.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Guest(Server):
         words = f"console={console} quiet panic=-1 nokaslr mitigations=off cryptomgr.notests"
         self._command = [
             *(debian.program(emulator), "-accel", "tcg", *board, "-smp", str(cpus), "-m", "2G"),
-            *(["-icount", f"shift={shift},sleep=off"] if shift is not None else []),
+            *(["-icount", f"shift={shift}"] if shift is not None else []),
             *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-kernel", str(kernel(architecture))),
             *("-append", f"{words} manager={'systemd' if systemd else 'none'}"),

@@ -1,0 +1,159 @@
+"""The installed daemon on an emulated Arm PMU, where the right answers are known.
+
+The CPU runs at 1 GHz and retires an instruction every 2**shift cycles. So IPC is 2**-shift, and a
+thread's cycles equal the nanoseconds of CPU time that the scheduler has charged it.
+"""
+
+import re
+
+import pytest
+
+from tests.support.guest_daemon import SPIN, GuestDaemon
+from tools.machines import cross
+from tools.machines.guest import Guest, system
+
+NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+LEAN = "PHASED_CLASSIFY=false"  # an emulated second less for each start
+MODES = {"machine": "", "command": "-- /tmp/spin", "pid": "--pid $(pidof spin)"}
+
+pytestmark = pytest.mark.timeout(600)  # the first test fetches and cross-compiles
+
+
+@pytest.fixture(scope="module")
+def layers(tmp_path_factory):
+    root = system("arm64", "linux-perf", "util-linux")
+    return [root, *cross.install(root, tmp_path_factory.mktemp("arm64"))]
+
+
+@pytest.fixture(scope="class")
+def booted(request, layers):
+    with Guest("arm64", layers, shift=request.cls.shift) as guest:
+        guest.run(SPIN)
+        yield guest
+
+
+@pytest.fixture
+def guest(booted):
+    yield booted
+    booted.run("kill -KILL $(pidof python3 spin perf bystander) || true; sleep 0.1")
+    booted.run("sysctl kernel.perf_event_paranoid=3")
+
+
+@pytest.fixture
+def daemon(guest):
+    return GuestDaemon(guest)
+
+
+def spin(guest, seconds=0.6):
+    """Let the busy thread run for a while, and return the CPU time that it got, in ns."""
+    times = guest.run(f"""
+        until pid=$(pidof spin) && grep -q stopped /proc/$pid/status; do sleep 0.05; done
+        cut -d' ' -f1 /proc/$pid/schedstat
+        kill -CONT $pid; sleep {seconds}; kill -STOP $pid; sleep 0.05
+        cut -d' ' -f1 /proc/$pid/schedstat
+    """)
+    before, after = map(int, times.split())
+    return after - before
+
+
+def assert_ipc(scrape, ipc):
+    labels = {"comm": "spin", "metric": "ipc"}
+    instructions, cycles = (
+        scrape.value("phased_events_total", comm="spin", event=event)
+        for event in ("instructions", "cycles")
+    )
+    assert instructions / cycles == pytest.approx(ipc, rel=0.001)
+    assert scrape.value("phased_samples_total", **labels) >= 10
+    assert scrape.value("phased_observed", **labels) == pytest.approx(ipc, rel=0.01)
+    headline = scrape.select("phased_build_info")[0].labels["predictor"]
+    forecast = scrape.value("phased_forecast", predictor=headline, **labels)
+    assert forecast == pytest.approx(ipc, rel=0.02)
+
+
+def assert_counts(guest, daemon, ipc):
+    cpu_ns = spin(guest)
+    scrape = daemon.fresh_scrape()
+    assert_ipc(scrape, ipc)
+    cycles = scrape.value("phased_events_total", comm="spin", event="cycles")
+    assert cycles == pytest.approx(cpu_ns, rel=0.05)
+    return scrape
+
+
+def check_mode(guest, daemon, mode, ipc, prefix=LEAN):
+    if mode != "command":
+        guest.run("/tmp/spin &")
+    daemon.start(MODES[mode], prefix)
+    return assert_counts(guest, daemon, ipc)
+
+
+class TestAtHalfAnInstructionPerCycle:
+    shift = 1
+
+    def test_the_whole_machine_with_default_settings(self, guest, daemon):
+        scrape = check_mode(guest, daemon, "machine", 0.5, prefix="")
+        assert scrape.value("phased_worker_up") == 1
+        assert scrape.value("phased_worker_restarts_total") == 0
+
+    def test_a_command(self, guest, daemon):
+        check_mode(guest, daemon, "command", 0.5)
+
+
+class TestAtAQuarter:
+    shift = 2
+
+    def test_the_whole_machine_alone_and_then_sharing_the_counters(self, guest, daemon):
+        before = check_mode(guest, daemon, "machine", 0.25)
+        # A group that fills the PMU, so that the kernel must alternate between it and the daemon's.
+        rival = "{cycles" + ",instructions" * 6 + "}"
+        guest.run(f"perf stat -a -x, -o /tmp/rival -e '{rival}' & sleep 0.3")
+
+        def gain(scrape, name, **labels):
+            return scrape.total(name, **labels) - before.total(name, **labels)
+
+        guest.run("kill -CONT $(pidof spin)")
+        after = daemon.scrape_until(lambda s: gain(s, "phased_samples_total", comm="spin") >= 15)
+        guest.run("kill -INT $(pidof perf); while pidof perf; do sleep 0.05; done")
+        share = float(re.search(r",cycles,\d+,([\d.]+)", guest.run("cat /tmp/rival"))[1])
+        assert 20 < share < 80
+        assert_ipc(after, 0.25)
+        # Every sample was right, not only the newest: last value was never surprised.
+        assert gain(after, "phased_forecast_error_total", comm="spin", predictor="last") < 0.05
+        # Counts are scaled up for the time that they missed, and the rest is owned up to.
+        cycles = gain(after, "phased_events_total", comm="spin", event="cycles")
+        cpu_ns = gain(after, "phased_events_total", comm="spin", event="task-clock")
+        assert cycles == pytest.approx(cpu_ns, rel=0.05)
+        assert gain(after, "phased_gaps_total")
+
+    def test_a_process(self, guest, daemon):
+        scrape = check_mode(guest, daemon, "pid", 0.25)
+        assert {s.labels["comm"] for s in scrape.select("phased_samples_total")} == {"spin"}
+
+    def test_a_cgroup_and_nothing_outside_it(self, guest, daemon):
+        guest.run("""
+            mkdir /sys/fs/cgroup/watched
+            /tmp/spin & echo $! >/sys/fs/cgroup/watched/cgroup.procs
+            cp /tmp/spin /tmp/bystander; /tmp/bystander &
+        """)
+        daemon.start("--cgroup /sys/fs/cgroup/watched", LEAN)
+        guest.run("kill -CONT $(pidof bystander)")
+        scrape = assert_counts(guest, daemon, 0.25)
+        assert {s.labels["comm"] for s in scrape.select("phased_samples_total")} == {"spin"}
+
+    def test_an_ordinary_user_sees_their_own_processes_at_paranoid_2(self, guest, daemon):
+        guest.run(f"""
+            sysctl kernel.perf_event_paranoid=2
+            cp /tmp/spin /tmp/bystander; /tmp/bystander &
+            {NOBODY} /tmp/spin &
+        """)
+        daemon.start(prefix=f"{LEAN} {NOBODY}")
+        guest.run("kill -CONT $(pidof bystander)")
+        scrape = assert_counts(guest, daemon, 0.25)
+        assert not scrape.total("phased_samples_total", comm="bystander")
+
+    def test_an_ordinary_user_is_told_what_to_change_at_paranoid_3(self, guest):
+        status, output = guest.attempt(f"{NOBODY} phased run")
+        assert status == 1
+        cause, fix = output.splitlines()
+        assert cause.startswith("phased: ")
+        assert "kernel.perf_event_paranoid is 3" in cause
+        assert "sysctl kernel.perf_event_paranoid=2" in fix
