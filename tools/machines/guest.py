@@ -25,7 +25,7 @@ class Guest(Server):
     """Its files are those of `layers`, later over earlier; the first comes from `system`.
 
     With `shift`, the CPU retires one instruction every 2**shift cycles, and on arm64 its PMU counts
-    both. While the guest is busy, its time then passes with the instructions, whatever the host does.
+    both. A busy guest's time then passes with its instructions, whatever the load on the host.
     """
 
     def __init__(
