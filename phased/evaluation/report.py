@@ -33,6 +33,7 @@ class Report:
             {
                 "traces": [vars(entry) for entry in self.scores],
                 "mean": mean_errors(self.scores),
+                "weighted_mean": mean_errors(self.scores, weighted=True),
                 "horizon": self.settings.horizon,
                 "interval": self.settings.headline,
             }

@@ -64,8 +64,8 @@ class Run:
 
     def target(self) -> Values:
         """What each scored row's forecasts were for."""
-        if len(self.actual) <= self.horizon:
-            return self.actual[:0]
+        if self.horizon == 1 or len(self.actual) <= self.horizon:
+            return self.actual[self.scored]
         means: Values = sliding_window_view(self.actual[1:], self.horizon).mean(axis=1)
         return means
 
@@ -111,14 +111,20 @@ def score(run: Run) -> Score:
     )
 
 
-def mean_errors(scores: Sequence[Score]) -> dict[str, float | None]:
-    """Every series that has errors counts the same, whatever its length."""
-    return {name: mean_of([s.error[name] for s in scores]) for name in scores[0].error}
+def mean_errors(scores: Sequence[Score], weighted: bool = False) -> dict[str, float | None]:
+    """Over the series that have errors: all alike, or `weighted` by their numbers of samples."""
+    return {
+        name: mean_of([score.error[name] for score in scores], scores, weighted)
+        for name in scores[0].error
+    }
 
 
-def mean_of(figures: Sequence[float | None]) -> float | None:
-    known = [figure for figure in figures if figure is not None]
-    return fmean(known) if known else None
+def mean_of(
+    figures: Sequence[float | None], scores: Sequence[Score], weighted: bool
+) -> float | None:
+    pairs = zip(figures, scores, strict=True)
+    known = [(f, score.samples if weighted else 1) for f, score in pairs if f is not None]
+    return fmean(*zip(*known, strict=True)) if known else None
 
 
 def _mean(values: np.ndarray) -> float | None:

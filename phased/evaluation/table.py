@@ -1,7 +1,8 @@
 """The scores as a table for people, 80 columns wide."""
 
 import heapq
-import os
+import io
+import sys
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -20,6 +21,8 @@ _MOST_SERIES = 64  # shown of one file; a machine's recording has thousands of t
 
 
 def print_scores(scores: Sequence[Score], settings: Settings) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 10_000  # in a file, a series keeps to one line
@@ -55,15 +58,17 @@ def _table(scores: Sequence[Score]) -> Table:
             table.add_row(f"{indent}{rest:,} more in --json")
     if len(scores) > 1:
         table.add_section()
-        figures = map(mean_of, zip(*map(_figures, scores), strict=True))
-        table.add_row("mean", "", "", *_errors(mean_errors(scores)), *map(_percent, figures))
+        columns = list(zip(*map(_figures, scores), strict=True))
+        for name, weighted in (("mean", False), ("weighted by samples", True)):
+            figures = [_percent(mean_of(column, scores, weighted)) for column in columns]
+            table.add_row(name, "", "", *_errors(mean_errors(scores, weighted)), *figures)
     return table
 
 
 def _short_names(files: set[str]) -> dict[str, str]:
-    """Without the folder that they all share."""
-    shared = os.path.commonpath([Path(file).absolute().parent for file in files])
-    return {file: display_name(Path(file).absolute().relative_to(shared)) for file in files}
+    """Without their folders, if that leaves them distinct."""
+    names = {file: display_name(Path(file).name) for file in files}
+    return names if len(set(names.values())) == len(files) else {file: file for file in files}
 
 
 def _row(name: str, score: Score) -> list[str | Text]:

@@ -28,7 +28,7 @@ _TABLE = re.compile(
     rf"(?:  +| (?:{_UNITS}) +| (?=\S*(?:cycles|instructions)))[A-Za-z]"
 )
 _LETTER = re.compile("[A-DF-Za-df-z]")  # every event has one, and no number has
-_JSON = re.compile(r'\{ *"interval" *:')
+_JSON = re.compile(r'\{ *"interval" *:|"interval" *:.{0,99}"metric-unit"')
 _JSON_MEMBER = re.compile(r'"([a-z-]+)" *: *(?:"(.*?)"(?=, *"[a-z-]+" *:|$)|(\d+))')
 _EVENT_THEN_REST = re.compile(r"([^/\0]*/[^/]*/[^\0]*|[^\0]*)\0?(.*)", re.DOTALL)
 _WITHOUT_INTERVALS = re.compile(

@@ -135,10 +135,13 @@ class _Line:
     @cython.cfunc
     @cython.exceptval(check=False)
     def is_empty(self, at: cython.Py_ssize_t) -> cython.bint:
-        """Whether the rest is a comment, or nothing but empty cells. #N/A is a cell."""
+        """Whether the rest is a comment, or nothing but empty cells. #N/A and #REF! are cells."""
         while _is_padding(self.byte(at)) or self.byte(at) == self.separator:
             at += 1
-        return at >= self.size or (self.byte(at) == ord("#") and self.byte(at + 2) != ord("/"))
+        if self.byte(at) != ord("#"):
+            return at >= self.size
+        is_error: cython.bint = self.byte(self.field_end(at) - 1) == ord("!")
+        return self.byte(at + 1) == ord(" ") or not (is_error or self.holds(b"#N/A", at))
 
     @cython.cfunc
     @cython.inline
@@ -543,7 +546,7 @@ class PerfScanner(Scanner):
         if closed and count < 0 and event < 0 and line.find(b'"metric-', key) >= 0:
             return True
         if not (closed and 0 <= time < _LATEST and count >= 0 and event >= 0):
-            raise BadLine("it lacks its interval, counter-value, event or closing brace")
+            raise BadLine("it is not {interval, counter-value, event ...} as perf writes it")
         label: cython.Py_ssize_t = _value_end(line, count)
         value: cython.double = line.count(count, label)
         if value == _BAD:

@@ -156,8 +156,8 @@ def _series(roster: Roster, cells: dict[str, str]) -> int:
         raise scan.BadLine(f"its {kind} is empty")
     if kind == "cpu" and (match := re.fullmatch(r"(?i:cpu)? ?(\d{1,6})(\.0+)?", cell)):
         return roster.cpu(int(match[1]))
-    if kind in ("tid", "thread", "pid") and re.fullmatch(r"\d{1,9}", cell):
-        return roster.thread(comm, int(cell))
+    if kind in ("tid", "thread", "pid") and (match := re.fullmatch(r"(\d{1,9})(\.0+)?", cell)):
+        return roster.thread(comm, int(match[1]))
     return roster.other(cell)
 
 

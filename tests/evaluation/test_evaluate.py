@@ -114,6 +114,13 @@ def test_a_series_too_short_to_score_has_null_errors_and_stays_out_of_the_mean(t
     assert " - " in evaluate(one, "--plot", tmp_path / "one.png")
 
 
+def test_the_weighted_mean_is_not_swayed_by_a_short_series(tmp_path):
+    files = sheet(tmp_path / "a", [1, 100]), sheet(tmp_path / "b", [100] * 98)
+    result = scores(*files, "--predictor", "last")
+    assert (result["mean"], result["weighted_mean"]) == ({"last": 47.5}, {"last": 1.9})
+    assert "weighted by samples 1.90" in " ".join(evaluate(*files, "--predictor", "last").split())
+
+
 def test_a_recording_without_hardware_counters_is_scored_as_utilization(tmp_path):
     batch = Batch([CPU_TIME, WALL_TIME], 2)
     batch.size, batch.threads = 2, {0: Thread(1, 1, "a", "a")}

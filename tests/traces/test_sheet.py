@@ -88,7 +88,18 @@ def test_a_blank_or_idle_sample_is_a_gap(read, cell):
 
 @pytest.mark.parametrize(
     "line",
-    ["12x,3,4", "-5,3,4", "inf,3,4", "1e999,3,4", "1 2,3,4", "1,2", "1,2,3,4", "1,2,x", "\0"],
+    [
+        "12x,3,4",
+        "-5,3,4",
+        "inf,3,4",
+        "1e999,3,4",
+        "1 2,3,4",
+        "1,2",
+        "1,2,3,4",
+        "1,2,x",
+        "#DIV/0!,3,4",
+        "\0",
+    ],
 )
 @pytest.mark.parametrize("repeats", [1, 20_000])
 def test_a_bad_line_is_named(read, line, repeats):
@@ -100,7 +111,7 @@ def test_rows_of_several_cpus_or_threads_are_kept_apart(read):
     trace = read("cpu,instructions,cycles\n0,1,2\n0,3,4\n7,5,6\n7,7,8\n")
     assert usable(trace) == {"CPU0": [(1, 2), (3, 4)], "CPU7": [(5, 6), (7, 8)]}
     assert trace.cpu.tolist() == [0, 7, 0, 7]
-    trace = read("comm,TID,cpu,instructions,cycles\na,5,0,1,2\nb,6,0,3,4\na,5,1,5,6\n")
+    trace = read("comm,TID,cpu,instructions,cycles\na,5,0,1,2\nb,6,0,3,4\na,5.0,1,5,6\n")
     assert usable(trace) == {"a-5": [(1, 2), (5, 6)], "b-6": [(3, 4)]}
 
 
