@@ -23,6 +23,7 @@ _ACTIONS = {
     "q": "quit",
     "ctrl+c": "quit",
     "ctrl+z": "suspend_process",
+    "ctrl+l": "repaint",
     "up": "move(-1)",
     "k": "move(-1)",
     "down": "move(1)",
@@ -86,6 +87,7 @@ class Top(App[None]):
         yield self.sheet
 
     def on_mount(self) -> None:
+        self.app_resume_signal.subscribe(self.sheet, lambda _: self.action_repaint())
         self.run_worker(self._keep_drawing())
 
     async def _keep_drawing(self) -> None:
@@ -235,6 +237,9 @@ class Top(App[None]):
 
     def action_pause(self) -> None:
         self._change(paused=not self._wish.paused)
+
+    def action_repaint(self) -> None:
+        self.sheet.refresh()
 
     def action_help(self) -> None:
         self._helping = not self._helping

@@ -102,6 +102,15 @@ def test_nothing_outlives_the_view(top, number):
     wait_for(lambda: not any(map(alive, [view, collector, *children])), "them all to end")
 
 
+def test_the_whole_screen_comes_back_after_a_suspension(top, trace):
+    terminal = top("--replay", trace(["alpha"], 5), shell="set -m; {}; read _; fg")
+    before = terminal.until("ENDED", "alpha")
+    terminal.press("C-z")
+    terminal.until(without=["ENDED"])
+    terminal.press("Enter")
+    terminal.until(before)
+
+
 def test_the_collectors_death_is_one_message(top, trace):
     terminal = top("--replay", trace(["alpha"], 5))
     terminal.until("ENDED")
