@@ -1,5 +1,282 @@
-"""`phased workload`."""
+"""`phased workload`: teach programs, recognise them, and make traces like theirs."""
+
+import json
+import math
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
+from phased.errors import PhasedError, printable
+
+if TYPE_CHECKING:
+    from phased.workload import commands
+    from phased.workload.features import Recipe
+    from phased.workload.model import Lesson
 
 app = typer.Typer(no_args_is_help=True, help="Teach and recognise programs.")
+
+_PID_SECONDS = 5.0
+
+
+class Accesses(StrEnum):
+    DATA = "data"
+    INSTRUCTIONS = "instructions"
+    ALL = "all"
+
+
+class Features(StrEnum):
+    LOCALITY = "locality"
+    PAPER = "paper"
+
+
+class Topology(StrEnum):
+    ERGODIC = "ergodic"
+    LEFT_RIGHT = "left-right"
+
+
+class Kind(StrEnum):
+    ERGODIC = "ergodic"
+    LEFT_RIGHT = "left-right"
+    DISCRETE = "discrete"
+
+
+class _WithCommand(TyperCommand):
+    """Keeps what follows `--` apart, which the parser would take for more files."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args:
+            split = args.index("--")
+            args, ctx.meta["command"] = args[:split], args[split + 1 :]
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+Label = Annotated[str, typer.Argument(metavar="LABEL", help="The name of the class.")]
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILE]...",
+        help="Lackey, Dinero or hexadecimal traces, plain or gzipped; - is standard input.",
+    ),
+]
+Pid = Annotated[
+    int | None,
+    typer.Option("--pid", metavar="PID", min=1, help="Sample this process and its children."),
+]
+Duration = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS",
+        help=f"How long to sample. [default: {_PID_SECONDS:g} for --pid; until COMMAND ends]",
+    ),
+]
+Models = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="Where the models are. [default: $PHASED_MODELS, /var/lib/phased/models for root, "
+        "else ~/.local/state/phased/models]",
+    ),
+]
+AccessesOption = Annotated[
+    Accesses | None, typer.Option(help="Which of a trace's references to use. [default: data]")
+]
+FeaturesOption = Annotated[
+    Features | None,
+    typer.Option(help="`paper` is the cepstra of page numbers. [default: locality]"),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command(cls=_WithCommand)
+def learn(
+    context: typer.Context,
+    label: Label,
+    files: Files = None,
+    pid: Pid = None,
+    duration: Duration = None,
+    models: Models = None,
+    accesses: AccessesOption = None,
+    features: FeaturesOption = None,
+    model: Annotated[Topology | None, typer.Option(help="The HMM. [default: ergodic]")] = None,
+) -> None:
+    """Teach a label from traces, a process or a command.
+
+    Teaching a label again adds to it. A running daemon notices by itself.
+    """
+    from phased.workload import commands
+    from phased.workload.store import Store
+
+    inputs = _inputs(context, files, pid, duration)
+    store, wish = Store(models), _wish(not files, accesses, features)
+    taught, lessons = commands.learn(store, label, inputs, wish, _value(model))
+    # A command's own output may be on its way to a file.
+    out = sys.stderr if inputs[0].command else sys.stdout
+    print(f"{label}: {_amount(taught.recipe, lessons)}, from {taught.recipe}.", file=out)
+    print(printable(f"Saved in {store.path(label)}"), file=out)
+
+
+@app.command(cls=_WithCommand)
+def classify(
+    context: typer.Context,
+    files: Files = None,
+    pid: Pid = None,
+    duration: Duration = None,
+    models: Models = None,
+    accesses: AccessesOption = None,
+    features: FeaturesOption = None,
+    as_json: Json = False,
+) -> None:
+    """Say which label fits traces, a process or a command."""
+    from phased.workload import commands
+    from phased.workload.store import UNKNOWN, Store
+
+    inputs = _inputs(context, files, pid, duration, stdout=2 if as_json else None)
+    taught = commands.models_for(Store(models), _wish(not files, accesses, features))
+    results = []
+    for one in inputs:
+        decisions = commands.classify(taught, one)
+        votes = commands.votes(decisions)
+        if as_json:
+            windows = [{"label": k, "confidence": round(sure, 3)} for k, sure in decisions]
+            results.append({"file": one.file or one.name, "label": votes[0][0], "windows": windows})
+        else:
+            shares = ", ".join(f"{label or UNKNOWN} {share:.0f}%" for label, share in votes[:4])
+            detail = f"{_count(len(decisions), 'window')}: {shares}"
+            print(printable(f"{one.name}: {votes[0][0] or UNKNOWN} ({detail})"))
+    if as_json:
+        print(json.dumps({"files": results}))
+
+
+@app.command()
+def evaluate(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="Traces, as DIR/LABEL/FILE.")],
+    accesses: AccessesOption = None,
+    features: FeaturesOption = None,
+    model: Annotated[Kind, typer.Option(help="The HMM.")] = Kind.ERGODIC,
+    as_json: Json = False,
+) -> None:
+    """Measure accuracy, leaving one input out at a time."""
+    from phased.workload import commands, evaluation
+
+    recipe = _wish(False, accesses, features).recipe()
+    confusion = evaluation.confusion(commands.read_corpus(directory, recipe), recipe, _value(model))
+    accuracy = evaluation.accuracy(confusion)
+    if as_json:
+        print(json.dumps({"accuracy": accuracy, "confusion": confusion}))
+        return
+    print("Percent of each row's windows that went to each column:\n")
+    cells = [[k, *(f"{v:.1f}" if v else "." for v in row.values())] for k, row in confusion.items()]
+    _table([["", *confusion], *cells], align=str.rjust)
+    print(f"\nAccuracy {accuracy:.1f}%; chance is {100 / len(confusion):.1f}%.")
+
+
+@app.command()
+def generate(
+    label: Label,
+    references: Annotated[int, typer.Option(metavar="N", min=1, help="How many addresses.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="Gzipped if .gz; - is standard output.")],
+    models: Models = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", min=0, help="Repeats a trace.")] = None,
+) -> None:
+    """Write a synthetic trace, one hexadecimal address a line."""
+    from phased.traces.addresses import write_addresses
+    from phased.workload import synthesis
+    from phased.workload.store import Store
+
+    store = Store(models)
+    write_addresses(
+        out, synthesis.generate(store.model(label), store.lessons(label), references, seed)
+    )
+
+
+@app.command("list")
+def list_(models: Models = None, as_json: Json = False) -> None:
+    """Show the taught labels."""
+    from phased.workload.store import Store
+
+    store = Store(models)
+    rows, entries, faults = [["LABEL", "SOURCE", "FEATURES", "MODEL", "TAUGHT WITH"]], [], []
+    for label in store.labels():
+        try:
+            model, lessons = store.model(label), store.lessons(label)
+        except PhasedError as error:
+            faults.append(str(error))
+            continue
+        row = [label, model.recipe.source, model.recipe.features, model.hmm.topology]
+        rows.append([*row, _amount(model.recipe, lessons)])
+        amounts = {"inputs": len(lessons), "references": sum(one.references for one in lessons)}
+        entries.append({k.lower(): v for k, v in zip(rows[0], row, strict=False)} | amounts)
+    if as_json:
+        print(json.dumps({"models": entries}))
+    elif entries:
+        _table(rows)
+    elif not faults:
+        print(printable(f"No models in {store.directory}. Teach one with `phased workload learn`."))
+    if faults:
+        raise PhasedError("\n".join(faults))
+
+
+@app.command()
+def forget(label: Label, models: Models = None) -> None:
+    """Delete a label's model."""
+    from phased.workload.store import Store
+
+    Store(models).forget(label)
+    print(f"Forgot {label}.")
+
+
+def _inputs(
+    context: typer.Context,
+    files: list[str] | None,
+    pid: int | None,
+    duration: float | None,
+    stdout: int | None = None,
+) -> "list[commands.Input]":
+    from phased.workload.commands import Input
+
+    command = context.meta.get("command")
+    if [bool(files), pid is not None, bool(command)].count(True) != 1:
+        raise PhasedError("give one of: trace files, --pid PID, or -- COMMAND.")
+    if duration is not None and (files or not duration > 0):
+        raise PhasedError("--duration takes a positive number of seconds, for --pid or a command.")
+    if files:
+        return [Input(file) for file in files]
+    if command:
+        return [Input(command=command, duration=duration or math.inf, stdout=stdout)]
+    return [Input(pid=pid, duration=duration or _PID_SECONDS)]
+
+
+def _wish(live: bool, accesses: Accesses | None, features: Features | None) -> "commands.Wish":
+    from phased.workload.commands import Wish
+
+    if live and accesses:
+        raise PhasedError("--accesses is for trace files: a process has only its code sampled.")
+    return Wish(live, _value(accesses), _value(features))
+
+
+def _value(choice: StrEnum | None) -> Any:
+    return None if choice is None else choice.value
+
+
+def _amount(recipe: "Recipe", lessons: "list[Lesson]") -> str:
+    total = sum(lesson.references for lesson in lessons)
+    size = f"{total / recipe.rate:.1f} s of CPU time" if recipe.rate else f"{total:,} references"
+    return f"{size} in {_count(len(lessons), 'input')}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _table(rows: list[list[str]], align: Any = str.ljust) -> None:
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        print("  ".join([first.ljust(widths[0]), *map(align, rest, widths[1:])]).rstrip())

@@ -1,0 +1,197 @@
+"""What the `phased workload` commands do: from files or processes, to models and back."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from phased.errors import PhasedError
+from phased.traces.addresses import read_addresses
+from phased.traces.files import display_name
+from phased.workload import classifier, follow
+from phased.workload.classifier import Decision
+from phased.workload.features import Addresses, Features, Recipe, Source, Windows, windows
+from phased.workload.hmm import Topology
+from phased.workload.model import Lesson, Model, bounded, joined, sample, train
+from phased.workload.store import MAX_LABELS, Store, check_label
+
+_BATCH = 32  # windows scored in one call
+
+
+@dataclass(frozen=True)
+class Input:
+    """A trace file, a process or a command."""
+
+    file: str | None = None
+    pid: int | None = None
+    command: Sequence[str] = ()
+    duration: float = math.inf
+    stdout: int | None = None  # the command's
+
+    @property
+    def name(self) -> str:
+        if self.file is not None:
+            return display_name(self.file)
+        return self.command[0] if self.command else f"process {self.pid}"
+
+    def windows(self, recipe: Recipe) -> Iterator[Windows]:
+        """At least one, or PhasedError."""
+        count = 0
+
+        def counted() -> Iterator[Addresses]:
+            nonlocal count
+            for block in self._addresses(recipe.source):
+                count += len(block)
+                yield block
+
+        yield from windows(counted(), recipe)
+        if count < recipe.references:
+            raise self._too_short(count, recipe)
+
+    def lesson(self, recipe: Recipe) -> Lesson:
+        return sample(self.windows(recipe))
+
+    def _addresses(self, source: Source) -> Iterator[Addresses]:
+        if self.file is not None:
+            assert source != "live"
+            return read_addresses(self.file, source)
+        if self.pid is not None:
+            return follow.follow_process(self.pid, self.duration)
+        return follow.follow_command(self.command, self.duration, self.stdout)
+
+    def _too_short(self, count: int, recipe: Recipe) -> PhasedError:
+        if recipe.source == "live":
+            return PhasedError(
+                f"{self.name} is too short: it ran its own code for {count / recipe.rate:.2f} s, "
+                f"and a window takes {recipe.references / recipe.rate:.2f} s.\n"
+                "Give it more work, or a longer --duration."
+            )
+        kind = "" if recipe.source == "all" else recipe.source.rstrip("s") + " "
+        return PhasedError(
+            f"{self.name} is too short: it has {count:,} {kind}references, and a window takes "
+            f"{recipe.references:,}.\nRecord for longer, or choose another kind with --accesses."
+        )
+
+
+class Wish(NamedTuple):
+    """What the user said about the recipe. The rest follows the stored models."""
+
+    live: bool
+    accesses: Source | None = None
+    features: Features | None = None
+
+    def allows(self, recipe: Recipe) -> bool:
+        return (
+            self.live == (recipe.source == "live")
+            and self.accesses in (None, recipe.source)
+            and self.features in (None, recipe.features)
+            and recipe == Recipe.of(recipe.source, recipe.features)
+        )
+
+    def recipe(self) -> Recipe:
+        source = "live" if self.live else self.accesses or "data"
+        return Recipe.of(source, self.features or "locality")
+
+
+def learn(
+    store: Store, label: str, inputs: Sequence[Input], wish: Wish, topology: Topology | None = None
+) -> tuple[Model, list[Lesson]]:
+    """Add the inputs to the label's model. Nothing is saved unless all of them can be used."""
+    check_label(label)
+    recipe = _recipe_for(store, label, wish)
+    with store.writing():
+        pass  # find out now, not after minutes of sampling, if the directory can't be made
+    new: list[Lesson] = []
+    for one in inputs:
+        new = bounded([*new, one.lesson(recipe)])
+    with store.writing() as save:
+        # Another command may have taught something meanwhile.
+        _recipe_for(store, label, Wish(wish.live, recipe.source, recipe.features))
+        known = label in store.labels()
+        lessons = bounded((store.lessons(label) if known else []) + new)
+        topology = topology or (store.model(label).hmm.topology if known else "ergodic")
+        model = train(joined(lesson.windows for lesson in lessons).frames, recipe, topology)
+        save(label, model, lessons)
+    return model, lessons
+
+
+def _recipe_for(store: Store, label: str, wish: Wish) -> Recipe:
+    """The label's own; else one whose likelihoods compare with those of the other models."""
+    labels = store.labels()
+    if label in labels:
+        if not wish.allows(recipe := store.model(label).recipe):
+            raise PhasedError(
+                f'"{label}" was taught from {recipe}, which does not match {wish.recipe()}.\n'
+                "Choose another label, or `phased workload forget` this one first."
+            )
+        return recipe
+    if len(labels) >= MAX_LABELS:
+        raise PhasedError(f"{store.directory} has {MAX_LABELS} models, the most. Forget one first.")
+    recipe = wish.recipe()
+    for other in labels:
+        if (theirs := store.model(other).recipe).source == recipe.source:
+            if not wish.allows(theirs):
+                raise PhasedError(
+                    f'"{other}" was taught from {theirs}, and cannot be compared with {recipe}.\n'
+                    "Keep the two kinds in separate directories, with --models."
+                )
+            return theirs
+    return recipe
+
+
+def models_for(store: Store, wish: Wish) -> dict[str, Model]:
+    """The stored models that apply, all of one recipe."""
+    stored = {label: store.model(label) for label in store.labels()}
+    if not stored:
+        raise PhasedError(
+            f"there are no models in {store.directory}. Teach one with `phased workload learn`."
+        )
+    recipes = {model.recipe for model in stored.values() if wish.allows(model.recipe)}
+    if wish.recipe() in recipes:
+        recipes = {wish.recipe()}
+    if len(recipes) == 1:
+        return {label: model for label, model in stored.items() if model.recipe in recipes}
+    listing = "; ".join(sorted({str(model.recipe) for model in stored.values()}))
+    way_out = (
+        "Choose with --accesses and --features."
+        if recipes
+        else f"None matches {wish.recipe()}: teach one with `phased workload learn`."
+    )
+    raise PhasedError(f"the models in {store.directory} are from {listing}.\n{way_out}")
+
+
+def classify(models: dict[str, Model], one: Input) -> list[Decision]:
+    """A decision for each window."""
+    stream = (window.frames for window in one.windows(next(iter(models.values())).recipe))
+    decisions = []
+    while batch := list(islice(stream, _BATCH)):
+        decisions += classifier.classify(models, np.concatenate(batch))
+    return decisions
+
+
+def votes(decisions: Sequence[Decision]) -> list[tuple[str | None, float]]:
+    """Each label with its percentage of the windows, the commonest first."""
+    counts = Counter(decision.label for decision in decisions)
+    return [(label, 100 * count / len(decisions)) for label, count in counts.most_common()]
+
+
+def read_corpus(directory: Path, recipe: Recipe) -> dict[str, list[Lesson]]:
+    """DIRECTORY/LABEL/INPUT, without hidden files."""
+    layout = "The layout is DIR/LABEL/FILE, with two labels or more and two files or more for each."
+    files = {
+        folder.name: [path for path in sorted(folder.glob("[!.]*")) if path.is_file()]
+        for folder in sorted(directory.glob("[!.]*/"))
+    }
+    if len(files) < 2:
+        raise PhasedError(f"{directory} does not hold two folders of traces. {layout}")
+    for label, paths in files.items():
+        if len(paths) < 2:
+            raise PhasedError(f"{directory / label} has too few files to leave one out. {layout}")
+    return {
+        label: [Input(str(path)).lesson(recipe) for path in paths] for label, paths in files.items()
+    }

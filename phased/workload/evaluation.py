@@ -1,0 +1,61 @@
+"""How well programs are told apart, on inputs that were left out of training."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from phased.workload.features import Recipe
+from phased.workload.hmm import Hmm, fit_discrete
+from phased.workload.model import Lesson, bounded, joined, train
+from phased.workload.quantise import Frames, kmeans
+
+Kind = Literal["ergodic", "left-right", "discrete"]
+Corpus = Mapping[str, Sequence[Lesson]]  # the inputs of each label
+Confusion = dict[str, dict[str, float]]  # the percentage of each label's windows given each label
+
+_CODEWORDS = 64
+_CODEBOOK_FRAMES = 20_000
+
+
+def folds(corpus: Corpus) -> Iterator[tuple[dict[str, Frames], dict[str, Lesson]]]:
+    """The windows to train on, and the input of each label that is left out of them."""
+    for out in range(max(map(len, corpus.values()))):
+        training = {
+            label: joined(
+                one.windows for one in bounded([*inputs[:out], *inputs[out + 1 :]])
+            ).frames
+            for label, inputs in corpus.items()
+        }
+        yield (
+            training,
+            {label: inputs[out] for label, inputs in corpus.items() if out < len(inputs)},
+        )
+
+
+def fit_all(training: Mapping[str, Frames], recipe: Recipe, kind: Kind) -> list[Hmm[Any]]:
+    if kind != "discrete":
+        return [train(windows, recipe, kind).hmm for windows in training.values()]
+    frames = np.concatenate(list(training.values())).reshape(-1, recipe.width)
+    codebook = kmeans(frames[:: 1 + len(frames) // _CODEBOOK_FRAMES], _CODEWORDS)
+    return [fit_discrete(windows, codebook) for windows in training.values()]
+
+
+def shares(hmms: Sequence[Hmm[Any]], windows: Frames) -> Frames:
+    """The percentage of the windows that each model wins."""
+    winners = np.argmax([hmm.scores(windows) for hmm in hmms], axis=0)
+    return 100 * np.bincount(winners, minlength=len(hmms)) / len(windows)
+
+
+def confusion(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> Confusion:
+    """Every label needs two inputs or more, and they count equally, whatever their length."""
+    rows = {label: np.zeros(len(corpus)) for label in corpus}
+    for training, left_out in folds(corpus):
+        hmms = fit_all(training, recipe, kind)
+        for label, lesson in left_out.items():
+            rows[label] += shares(hmms, lesson.windows.frames) / len(corpus[label])
+    return {label: dict(zip(corpus, row.tolist(), strict=True)) for label, row in rows.items()}
+
+
+def accuracy(matrix: Confusion) -> float:
+    return sum(row[label] for label, row in matrix.items()) / len(matrix)

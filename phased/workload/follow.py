@@ -1,0 +1,154 @@
+"""Samples a process or a command, with all its threads and children, without a pause."""
+
+import contextlib
+import errno
+import fcntl
+import math
+import os
+import resource
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+
+import numpy as np
+
+from phased.errors import PhasedError
+from phased.perf import abi, privileges
+from phased.perf.abi import Flag
+from phased.workload import processes
+from phased.workload.features import Addresses, Recipe
+from phased.workload.sampling import Tap, open_timer
+
+_DRAIN = 0.02  # seconds; a child that lives no longer may be gone before its code is located
+_RING = 1024  # samples
+_PROCESSES = 512  # with an unfinished window
+_GRACE = 2.0  # seconds for a command to end when asked
+
+
+def follow_process(pid: int, duration: float = math.inf) -> Iterator[Addresses]:
+    """Code addresses as they come, until the process ends, the time is up or Ctrl-C."""
+    with contextlib.ExitStack() as stack:
+        with _explained(f"process {pid}"):
+            ended = os.pidfd_open(pid)
+            stack.callback(os.close, ended)
+            processes.CodeMap.of(pid)
+            taps = _attach(_threads(pid), Flag.INHERIT, stack)
+        yield from _by_process(_drain(taps, ended, duration))
+
+
+def follow_command(
+    command: Sequence[str], duration: float = math.inf, stdout: int | None = None
+) -> Iterator[Addresses]:
+    """The same for a new command, which is ended if it is still running then."""
+    with contextlib.ExitStack() as stack:
+        with _explained(command[0]):
+            # Our own timers never start. The copies that the child inherits do, at its exec.
+            taps = _attach([0], Flag.INHERIT | Flag.DISABLED | Flag.ENABLE_ON_EXEC, stack)
+        try:
+            child = subprocess.Popen(command, stdout=stdout)
+        except OSError as error:
+            raise PhasedError(f"cannot run {command[0]}: {error.strerror}.") from None
+        stack.callback(_end, child)
+        ended = os.pidfd_open(child.pid)
+        stack.callback(os.close, ended)
+        yield from _by_process(_drain(taps, ended, duration))
+
+
+def _threads(pid: int) -> list[int]:
+    tids = []
+    for member in processes.family(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            tids += processes.threads(member) if member != os.getpid() else []
+    return tids
+
+
+def _attach(tids: list[int], flags: Flag, stack: contextlib.ExitStack) -> list[Tap]:
+    """A timer for each thread on each CPU, since only such can be inherited, and a ring a CPU."""
+    if len(tids) > 1:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    taps: dict[int, Tap] = {}
+    for tid in tids:
+        for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
+            try:
+                fd = open_timer(tid, cpu, flags)
+            except OSError as error:
+                if error.errno in (errno.ESRCH, errno.ENODEV):  # a thread gone, a CPU offline
+                    continue
+                raise
+            if cpu in taps:
+                stack.callback(os.close, fd)
+                fcntl.ioctl(fd, abi.IOC_SET_OUTPUT, taps[cpu].fd)
+            else:
+                taps[cpu] = stack.enter_context(contextlib.closing(Tap(fd, _RING)))
+    return list(taps.values())
+
+
+def _drain(taps: list[Tap], ended: int, duration: float) -> Iterator[tuple[int, Addresses]]:
+    deadline = time.monotonic() + duration
+    waiting = select.poll()
+    waiting.register(ended, select.POLLIN)
+    interrupts: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        while not (interrupts or waiting.poll(1000 * _DRAIN)) and time.monotonic() < deadline:
+            hits = sorted(hit for tap in taps for hit in tap.read())
+            for pid, own in groupby(hits, attrgetter("pid")):
+                try:
+                    code = processes.CodeMap.of(pid)  # afresh, as it may have called exec
+                except OSError:
+                    continue
+                yield pid, code.locate(np.array([hit.pointer for hit in own], np.uint64))
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+def _by_process(pieces: Iterator[tuple[int, Addresses]]) -> Iterator[Addresses]:
+    """Whole windows of one process each, as the worker sees them. Short lives share windows."""
+    size = Recipe.of("live").references
+    empty = shared = np.empty(0, np.uint64)
+    pending: dict[int, Addresses] = {}  # least recently sampled first
+    for pid, piece in pieces:
+        own = np.concatenate([pending.pop(pid, empty), piece])
+        whole, pending[pid] = np.split(own, [len(own) - len(own) % size])
+        yield whole
+        if len(pending) > _PROCESSES:
+            shared = np.concatenate([shared, pending.pop(next(iter(pending)))])
+            whole, shared = np.split(shared, [len(shared) - len(shared) % size])
+            yield whole
+    yield np.concatenate([shared, *pending.values()])
+
+
+def _end(child: "subprocess.Popen[bytes]") -> None:
+    for request in (signal.SIGTERM, signal.SIGKILL):
+        if child.poll() is not None:
+            return
+        for pid in processes.family(child.pid):
+            with contextlib.suppress(OSError):
+                os.kill(pid, request)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE)
+
+
+@contextlib.contextmanager
+def _explained(target: str) -> Iterator[None]:
+    try:
+        yield
+    except (ProcessLookupError, FileNotFoundError, OverflowError):
+        raise PhasedError(f"there is no {target}. `ps -e` lists the pids.") from None
+    except PermissionError:
+        if (level := privileges.paranoia() or 0) > 2:
+            raise PhasedError(
+                f"cannot sample {target}: kernel.perf_event_paranoid is {level}.\n"
+                "Run as root, or after `sudo sysctl kernel.perf_event_paranoid=2`."
+            ) from None
+        raise PhasedError(
+            f"not allowed to sample {target}. Run as its owner or as root; in a container, "
+            "add the capabilities PERFMON and SYS_PTRACE."
+        ) from None
+    except OSError as error:
+        raise PhasedError(f"cannot sample {target}: {error.strerror}.") from None

@@ -1,0 +1,92 @@
+"""One class of workload: the windows that it was taught with, and the HMM trained on them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from phased.workload.features import Recipe, Windows
+from phased.workload.hmm import Gaussians, Hmm, Topology, fit_continuous
+from phased.workload.quantise import Frames
+
+MAX_WINDOWS = 128  # kept for a label, shared evenly between its lessons
+MAX_LESSONS = 32
+
+
+class Settings(NamedTuple):
+    """Features have fixed scales, so these are constants and no model depends on another."""
+
+    states: int
+    floor: float  # of a state's variances
+    freedom: float | None  # see Gaussians
+    threshold: float  # see Model
+    temperature: float  # the lead, in nats a frame, that makes one answer e times as likely
+
+
+def settings(recipe: Recipe) -> Settings:
+    if recipe.features == "paper":
+        return Settings(states=4, floor=0.01, freedom=None, threshold=0, temperature=1)
+    if recipe.source == "live":
+        return Settings(states=4, floor=0.01, freedom=None, threshold=-20, temperature=10)
+    return Settings(states=8, floor=0.01, freedom=3, threshold=50, temperature=2)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """An even sample of the windows of one input."""
+
+    windows: Windows
+    references: int  # in the whole input
+
+    def thinned(self, limit: int) -> "Lesson":
+        count = len(self.windows.frames)
+        if count <= limit:
+            return self
+        kept = ((np.arange(limit) + 0.5) * count / limit).astype(int)
+        return Lesson(
+            Windows(self.windows.frames[kept], self.windows.addresses[kept]), self.references
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    recipe: Recipe
+    hmm: Hmm[Gaussians]
+    threshold: float  # the log likelihood a frame below which a window is something else
+
+
+def train(windows: Frames, recipe: Recipe, topology: Topology = "ergodic") -> Model:
+    chosen = settings(recipe)
+    hmm = fit_continuous(windows, chosen.floor, chosen.states, topology)
+    emission = replace(hmm.emission, freedom=chosen.freedom)
+    return Model(recipe, Hmm(hmm.start, hmm.transitions, emission), chosen.threshold)
+
+
+def sample(stream: Iterable[Windows]) -> Lesson:
+    """Evenly spaced windows from a stream of one or more, in bounded memory."""
+    kept: list[Windows] = []
+    seen, step = 0, 1
+    for frames, addresses in stream:
+        if seen % step == 0:
+            kept.append(Windows(frames, addresses.copy()))  # not a view of a whole block
+        seen += 1
+        if len(kept) == 2 * MAX_WINDOWS:
+            kept, step = kept[::2], 2 * step
+    return Lesson(joined(kept), seen * kept[0].addresses.size).thinned(MAX_WINDOWS)
+
+
+def joined(parts: Iterable[Windows]) -> Windows:
+    return Windows(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def bounded(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """The lessons, cut down to what a label keeps. Past the limit, the oldest are merged."""
+    excess = len(lessons) - MAX_LESSONS
+    if excess > 0:
+        oldest = lessons[: excess + 1]
+        merged = Lesson(
+            joined(one.windows for one in oldest), sum(one.references for one in oldest)
+        )
+        lessons = [merged, *lessons[excess + 1 :]]
+    return [lesson.thinned(MAX_WINDOWS // len(lessons)) for lesson in lessons]

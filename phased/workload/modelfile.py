@@ -1,0 +1,123 @@
+"""The bytes of a model file: a line with the format's version and a checksum, then MessagePack.
+
+Every later release must go on reading version 1; tests/workload/models holds samples.
+"""
+
+import re
+import zlib
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from phased.workload.features import FRAME, Recipe, Windows
+from phased.workload.hmm import Gaussians, Hmm
+from phased.workload.model import MAX_LESSONS, MAX_WINDOWS, Lesson, Model
+
+VERSION = 1
+MAX_SIZE = 32 << 20  # bytes, about twice the largest possible model
+
+_HEADER = re.compile(rb"phased-workload-model (\d{1,9}) (\w+)\n")
+_MAX_STATES = 64
+
+
+class UnreadableError(ValueError):
+    """The message completes "the file ..."."""
+
+
+class _Lesson(msgspec.Struct):
+    references: int
+    windows: int
+    frames: bytes  # little-endian float32
+    addresses: bytes  # little-endian uint64, deflated
+
+
+class _Body(msgspec.Struct):
+    recipe: Recipe
+    start: list[float]
+    transitions: list[list[float]]
+    means: list[list[float]]
+    variances: list[list[float]]
+    freedom: float | None
+    threshold: float
+    lessons: list[_Lesson]
+
+
+def encode(model: Model, lessons: Sequence[Lesson]) -> bytes:
+    hmm = model.hmm
+    stored = [
+        _Lesson(
+            lesson.references,
+            len(lesson.windows.frames),
+            lesson.windows.frames.astype("<f4").tobytes(),
+            zlib.compress(lesson.windows.addresses.astype("<u8").tobytes(), 1),
+        )
+        for lesson in lessons
+    ]
+    arrays = hmm.start, hmm.transitions, hmm.emission.means, hmm.emission.variances
+    start, transitions, means, variances = (array.tolist() for array in arrays)
+    freedom = hmm.emission.freedom
+    body = msgspec.msgpack.encode(
+        _Body(model.recipe, start, transitions, means, variances, freedom, model.threshold, stored)
+    )
+    return b"phased-workload-model %d %08x\n" % (VERSION, zlib.crc32(body)) + body
+
+
+def decode_model(data: bytes) -> Model:
+    body = _body(data)
+    try:
+        start, transitions, means, variances = map(
+            np.array, (body.start, body.transitions, body.means, body.variances)
+        )
+    except ValueError:
+        raise UnreadableError("has ragged parameters") from None
+    chain = np.vstack([start, transitions]) if transitions.shape == start.shape * 2 else None
+    if not (
+        0 < len(start) <= _MAX_STATES
+        and chain is not None
+        and means.shape == variances.shape == (len(start), body.recipe.width)
+        and ((chain >= 0) & (chain <= 1)).all()
+        and np.allclose(chain.sum(1), 1)
+        and ((np.abs(means) < 1e6) & (variances > 1e-6) & (variances < 1e12)).all()
+        and (body.freedom is None or 1 <= body.freedom < 1e6)
+        and np.isfinite(body.threshold)
+    ):
+        raise UnreadableError("has impossible parameters")
+    emission = Gaussians(means, variances, freedom=body.freedom)
+    return Model(body.recipe, Hmm(start, transitions, emission), body.threshold)
+
+
+def decode_lessons(data: bytes) -> list[Lesson]:
+    body = _body(data)
+    counts = [lesson.windows for lesson in body.lessons]
+    if not (0 < len(counts) <= MAX_LESSONS and min(counts) > 0 and sum(counts) <= MAX_WINDOWS):
+        raise UnreadableError("has an impossible number of windows")
+    try:
+        return [_lesson(lesson, body.recipe) for lesson in body.lessons]
+    except (ValueError, zlib.error):
+        raise UnreadableError("has damaged windows") from None
+
+
+def _lesson(stored: _Lesson, recipe: Recipe) -> Lesson:
+    shape = stored.windows, recipe.frames
+    frames = np.frombuffer(stored.frames, "<f4").reshape(*shape, recipe.width)
+    if not (np.abs(frames) < 1e6).all():
+        raise ValueError
+    size = 8 * stored.windows * recipe.references
+    inflated = zlib.decompressobj().decompress(stored.addresses, size)
+    addresses = np.frombuffer(inflated, "<u8").reshape(*shape, FRAME)
+    return Lesson(Windows(frames.astype(np.float64), addresses), stored.references)
+
+
+def _body(data: bytes) -> _Body:
+    if not (header := _HEADER.match(data)):
+        raise UnreadableError("is not a workload model")
+    if int(header[1]) != VERSION:
+        raise UnreadableError(f"is in format {int(header[1])}, which needs a newer phased")
+    body = memoryview(data)[header.end() :]
+    if header[2] != b"%08x" % zlib.crc32(body):
+        raise UnreadableError("is damaged or cut short")
+    try:
+        return msgspec.msgpack.decode(body, type=_Body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnreadableError(f"is damaged ({error})") from None

@@ -1,0 +1,63 @@
+"""Samples the instruction pointer, which every machine can do, PMU or not."""
+
+import mmap
+import os
+from typing import NamedTuple
+
+from phased.perf import abi
+from phased.perf.abi import Flag, Record, Sample
+from phased.perf.ring import Ring
+from phased.workload.features import LIVE_RATE
+
+_RECORD = 32  # bytes: the header, the pointer, pid and tid, the time
+
+
+class Hit(NamedTuple):
+    """Sorts by process, then thread, then time."""
+
+    pid: int
+    tid: int
+    time: int
+    pointer: int
+
+
+def open_timer(tid: int, cpu: int = -1, flags: int = 0, wake_after: int = 0) -> int:
+    """An event that samples the thread in user space, readable after each `wake_after` samples."""
+    attr = abi.Attr(
+        type=abi.TYPE_SOFTWARE,
+        config=abi.SW_TASK_CLOCK,
+        sample_period=10**9 // LIVE_RATE,
+        sample_type=Sample.IP | Sample.TID | Sample.TIME,
+        flags=flags | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.WATERMARK,
+        wakeup_watermark=max(0, wake_after * _RECORD - 1),
+    )
+    return abi.open_event(attr, tid=tid, cpu=cpu)
+
+
+class Tap:
+    """A timer's ring. Takes over the descriptor."""
+
+    def __init__(self, fd: int, samples: int) -> None:
+        """`samples` is the room in the ring, a power of two."""
+        self.fd = fd
+        try:
+            self._memory: mmap.mmap = abi.map_ring(fd, samples * _RECORD)
+        except OSError:
+            os.close(fd)
+            raise
+        self._ring = Ring(self._memory)
+
+    def read(self) -> list[Hit]:
+        """The samples since the last call. Lost ones only make a window span more time."""
+        ring, hits = self._ring, []
+        ring.begin()
+        while ring.advance():
+            if ring.kind == Record.SAMPLE:
+                ids = ring.word(2)
+                hits.append(Hit(ids & 0xFFFFFFFF, ids >> 32, ring.word(3), ring.word(1)))
+        return hits
+
+    def close(self) -> None:
+        del self._ring  # its view would keep the memory mapped, and that the event alive
+        self._memory.close()
+        os.close(self.fd)

@@ -1,0 +1,133 @@
+"""The directory of taught models: a file for each label, replaced whole or not at all."""
+
+import contextlib
+import fcntl
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from phased.errors import PhasedError
+from phased.workload import modelfile
+from phased.workload.model import Lesson, Model
+
+T = TypeVar("T")
+
+UNKNOWN = "unknown"  # how the absence of a class is shown
+MAX_LABELS = 256
+_MAX_LABEL = 80  # bytes; escaped, it still fits in a file name
+_SUFFIX = ".model"
+
+
+def default_directory() -> Path:
+    if chosen := os.environ.get("PHASED_MODELS"):
+        return Path(chosen)
+    if os.geteuid() == 0:
+        return Path("/var/lib/phased/models")
+    state = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (state if state.is_absolute() else Path("~/.local/state").expanduser()) / "phased/models"
+
+
+def check_label(label: str) -> None:
+    if not _is_label(label):
+        raise PhasedError(
+            f'"{label}" cannot be a label. Choose up to {_MAX_LABEL} bytes of printable text, '
+            f'with no space at either end, other than "{UNKNOWN}".'
+        )
+
+
+def _is_label(text: str) -> bool:
+    plain = text.isprintable() and text == text.strip() and text != UNKNOWN
+    return plain and 0 < len(text.encode()) <= _MAX_LABEL
+
+
+class Store:
+    def __init__(self, directory: Path | None = None) -> None:
+        self.directory = directory or default_directory()
+
+    def path(self, label: str) -> Path:
+        """What would lead out of the directory, or hide the file, is escaped as in a URL."""
+        return self.directory / (re.sub(r"^\.|[/%]", lambda c: f"%{ord(c[0]):X}", label) + _SUFFIX)
+
+    def labels(self) -> list[str]:
+        try:
+            names = {path.name for path in self.directory.iterdir()}
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise PhasedError(
+                f"cannot read the models in {self.directory}: {error.strerror}. "
+                "Choose another directory with --models."
+            ) from None
+        escapes = re.compile("%(2[5EF])")
+        labels = {escapes.sub(lambda c: chr(int(c[1], 16)), n[: -len(_SUFFIX)]) for n in names}
+        return sorted(one for one in labels if _is_label(one) and self.path(one).name in names)
+
+    def model(self, label: str) -> Model:
+        return self._read(label, modelfile.decode_model)
+
+    def lessons(self, label: str) -> list[Lesson]:
+        return self._read(label, modelfile.decode_lessons)
+
+    def forget(self, label: str) -> None:
+        self._require(label)
+        self.path(label).unlink()
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Callable[[str, Model, Sequence[Lesson]], None]]:
+        """Gives a function that saves a model, and holds off other writers meanwhile."""
+        # What root teaches, the service's own user must be able to read.
+        umask = os.umask(0o022) if os.geteuid() == 0 else None
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            directory = os.open(self.directory, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                fcntl.flock(directory, fcntl.LOCK_EX)
+                yield self._save
+                os.fsync(directory)
+            finally:
+                os.close(directory)
+        except OSError as error:
+            raise PhasedError(
+                f"cannot save a model in {self.directory}: {error.strerror}.\n"
+                "The stored models are as they were. Fix that, or choose a directory with --models."
+            ) from None
+        finally:
+            if umask is not None:
+                os.umask(umask)
+
+    def _save(self, label: str, model: Model, lessons: Sequence[Lesson]) -> None:
+        partial = self.directory / ".partial"
+        partial.unlink(missing_ok=True)
+        try:
+            with partial.open("xb") as file:  # never through a link that another user left here
+                file.write(modelfile.encode(model, lessons))
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path(label))
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _require(self, label: str) -> None:
+        if not (_is_label(label) and os.path.lexists(self.path(label))):
+            raise PhasedError(
+                f'there is no model named "{label}" in {self.directory}. '
+                "`phased workload list` shows those that there are."
+            )
+
+    def _read(self, label: str, decode: Callable[[bytes], T]) -> T:
+        self._require(label)
+        path = self.path(label)
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode) or status.st_size > modelfile.MAX_SIZE:
+                raise modelfile.UnreadableError("is not a workload model")
+            return decode(path.read_bytes())
+        except OSError as error:
+            raise PhasedError(f"cannot read {path}: {error.strerror}.") from None
+        except modelfile.UnreadableError as error:
+            raise PhasedError(
+                f"{path} {error}.\nRestore it, or `phased workload forget` it and teach it again."
+            ) from None

@@ -1,0 +1,102 @@
+"""Synthetic address traces, from a walk through a model's states."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from phased.errors import PhasedError
+from phased.workload.features import Addresses, invert_cepstra
+from phased.workload.model import Lesson, Model, joined
+from phased.workload.reuse import PAGE_SHIFT, REGION_GAP
+
+_LAST_PAGE = (1 << 64 - PAGE_SHIFT) - 1
+_GOLDEN = (5**0.5 - 1) / 2
+_RUN = 8  # frames of one state that stay in their order
+
+
+def generate(
+    model: Model, lessons: Sequence[Lesson], references: int, seed: int | None = None
+) -> Iterator[Addresses]:
+    """Exactly `references` addresses, a window at a time."""
+    if model.recipe.source == "live":
+        raise PhasedError(
+            "that label was taught from live samples, which are too far apart to make a trace from."
+            "\nTeach another from a log of `valgrind --tool=lackey --trace-mem=yes`."
+        )
+    rng = np.random.default_rng(seed)
+    paper = model.recipe.features == "paper"
+    return _cut(_inverted(model, rng) if paper else _stitched(model, lessons, rng), references)
+
+
+def _cut(stream: Iterator[Addresses], references: int) -> Iterator[Addresses]:
+    while references > 0:
+        window = next(stream)[:references]
+        references -= len(window)
+        yield window
+
+
+def _inverted(model: Model, rng: np.random.Generator) -> Iterator[Addresses]:
+    """The paper's way: draw a cepstrum in each state, and invert it."""
+    hmm = model.hmm
+    while True:
+        first = rng.choice(len(hmm.start), p=hmm.start / hmm.start.sum())
+        states = hmm.walk(first, rng.random(model.recipe.frames - 1).tolist())
+        drawn = rng.normal(hmm.emission.means[states], np.sqrt(hmm.emission.variances[states]))
+        with np.errstate(all="ignore"):
+            signals = np.nan_to_num(invert_cepstra(drawn))
+        # A page can't be negative. Lifting a frame changes one line of its spectrum, and no more.
+        signals -= signals.min(1, keepdims=True).clip(max=0)
+        pages = signals.round().clip(0, _LAST_PAGE).astype(np.uint64)
+        yield np.left_shift(pages.ravel(), PAGE_SHIFT)
+
+
+def _stitched(
+    model: Model, lessons: Sequence[Lesson], rng: np.random.Generator
+) -> Iterator[Addresses]:
+    """Each state emits stored frames of its own, as speech is made from recorded sounds.
+
+    Locality lies in which pages neighbouring frames share, and that no state's mean can tell.
+    So each window is made from the frames of one stored window.
+    """
+    frames, addresses = joined(lesson.windows for lesson in lessons)
+    addresses = relocated(addresses, rng)
+    # Steps of the golden ratio through this order give even a short trace all phases in proportion.
+    by_distance = frames[:, :, 0].mean(1).argsort()
+    place = rng.random()
+    while True:
+        place = (place + _GOLDEN) % 1
+        index = by_distance[int(place * len(frames))]
+        _, states = model.hmm.viterbi(frames[index])
+        yield addresses[index][_walk(states.tolist(), model, rng)].ravel()
+
+
+def _walk(states: list[int], model: Model, rng: np.random.Generator) -> list[int]:
+    """An order for frames in these states. The chain picks among the states with any left."""
+    left: dict[int, list[int]] = {}
+    for state in sorted(set(states)):
+        own = [frame for frame, its in enumerate(states) if its == state][::-1]
+        runs = [own[first : first + _RUN] for first in range(0, len(own), _RUN)]
+        left[state] = [frame for run in rng.permutation(len(runs)) for frame in runs[run]]
+    order, odds = [], model.hmm.start.tolist()
+    transitions = model.hmm.transitions.tolist()
+    for draw in rng.random(len(states)).tolist():
+        reach = list(accumulate(odds[state] + 1e-9 for state in left))
+        state = list(left)[bisect_left(reach, draw * reach[-1])]
+        order.append(left[state].pop())
+        if not left[state]:
+            del left[state]
+        odds = transitions[state]
+    return order
+
+
+def relocated(addresses: Addresses, rng: np.random.Generator) -> Addresses:
+    """The same references, with every region moved by a random number of pages of its own."""
+    pages = np.unique(addresses >> PAGE_SHIFT)
+    gaps = np.diff(pages, prepend=pages[0])
+    apart = gaps > REGION_GAP
+    apart[0] = True
+    gaps[apart] = rng.integers(2 * REGION_GAP, 1 << 20, apart.sum())
+    moved = (gaps.cumsum() - pages) << PAGE_SHIFT  # wraps around, as does the sum
+    return np.asarray(addresses + moved[pages.searchsorted(addresses >> PAGE_SHIFT)])

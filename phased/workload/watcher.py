@@ -1,0 +1,145 @@
+"""Decides which process to sample when, and turns each full window into a verdict."""
+
+import logging
+import select
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from phased.workload import processes
+from phased.workload.burst import Burst, Threads
+from phased.workload.classifier import Decision, Steady, classify
+from phased.workload.features import Addresses, Recipe, windows
+from phased.workload.protocol import Verdict
+from phased.workload.recognise import LIVE, SelfTaught, Taught
+from phased.workload.store import Store
+
+log = logging.getLogger(__name__)
+
+# A sampled program runs up to 3% slower, so a burst is followed by a rest this many times as long.
+_REST_IN_DOUBT, _REST_SETTLED = 8, 24
+_LONGEST_REST = 120.0  # seconds
+_REST_AFTER_FAILURE = 30.0
+# Bursts are rationed, which bounds the worker's CPU and what a run of short processes loses.
+_RATION = 0.5  # bursts a second
+_SAVINGS = 24  # bursts; half are only for processes that have no class yet
+_BURSTS = 8  # at once
+_PROCESSES = 256  # remembered
+
+
+@dataclass
+class _Process:
+    identity: processes.Identity
+    threads: Threads
+    steady: Steady | None = None
+    due: float = 0.0  # of the next burst
+
+
+class Watcher:
+    def __init__(self, store: Store, poller: select.epoll) -> None:
+        self._poller = poller
+        self._taught, self._self_taught = Taught(store), SelfTaught()
+        self._processes: dict[int, _Process] = {}  # least recently busy first
+        self._bursts: dict[int, Burst] = {}
+        self._savings, self._saved_at = float(_SAVINGS), time.monotonic()
+        self._warned = False
+
+    def plan(self, busiest: list[int]) -> None:
+        """Start the bursts that are due. Call it when the list changes, and each second or so."""
+        now = time.monotonic()
+        self._savings = min(_SAVINGS, self._savings + _RATION * (now - self._saved_at))
+        self._saved_at = now
+        self._refresh_models()
+        for rank, pid in enumerate(busiest):
+            try:
+                process = self._recall(pid)
+                if pid not in self._bursts and process.due <= now:
+                    self._start(pid, process, spare=busiest[: rank + 1])
+                if pid in self._bursts:
+                    self._bursts[pid].aim()
+            except OSError as error:
+                self._fail(pid, error)
+
+    def collect(self) -> Iterator[Verdict]:
+        """A verdict for each burst that has filled its window."""
+        for pid, burst in list(self._bursts.items()):
+            process = self._processes[pid]
+            try:
+                if (addresses := burst.window()) is None:
+                    continue
+                identity = processes.identity(pid)
+            except OSError as error:
+                self._fail(pid, error)
+                continue
+            self._stop(pid)
+            same = identity.started == process.identity.started
+            if not same or identity.executable != process.identity.executable:
+                del self._processes[pid]  # the samples are of two programs
+            elif len(addresses) == LIVE.references:
+                steady = self._update(process, self._decide(identity.program, addresses))
+                rest = _REST_IN_DOUBT if steady.challenger else _REST_SETTLED
+                now = time.monotonic()
+                process.due = now + min(rest * (now - burst.started), _LONGEST_REST)
+                label, confidence = steady.current
+                yield Verdict(pid, identity.comm, label, round(confidence, 2))
+
+    def _decide(self, program: str, addresses: Addresses) -> Decision:
+        self._refresh_models()
+        if not (models := self._taught.models):
+            return self._self_taught.decide(program, next(windows([addresses], LIVE)).frames)
+        recipe: Recipe = next(iter(models.values())).recipe
+        alike = {label: model for label, model in models.items() if model.recipe == recipe}
+        return classify(alike, next(windows([addresses], recipe)).frames)[0]
+
+    def _update(self, process: _Process, decision: Decision) -> Steady:
+        if process.steady is None:
+            process.steady = Steady(decision)
+        else:
+            process.steady.update(decision)
+        return process.steady
+
+    def _refresh_models(self) -> None:
+        if self._taught.refresh():
+            for process in self._processes.values():
+                process.steady, process.due = None, 0.0
+
+    def _recall(self, pid: int) -> _Process:
+        """What is known of the process; nothing, once it has called exec."""
+        process = self._processes.get(pid)
+        if process is None or process.identity.executable != processes.executable(pid):
+            self._stop(pid)
+            process = _Process(processes.identity(pid), Threads(pid))
+        self._processes.pop(pid, None)
+        self._processes[pid] = process
+        if len(self._processes) > _PROCESSES:
+            oldest = next(iter(self._processes))
+            self._stop(oldest)
+            del self._processes[oldest]
+        return process
+
+    def _start(self, pid: int, process: _Process, spare: list[int]) -> None:
+        """Begin a burst if the ration allows, in place of one on a less busy process if need be."""
+        if self._savings < (1 if process.steady is None else _SAVINGS // 2):
+            return
+        if len(self._bursts) == _BURSTS:
+            idler = next((other for other in self._bursts if other not in spare), None)
+            if idler is None:
+                return
+            self._stop(idler)
+        self._savings -= 1
+        self._bursts[pid] = Burst(pid, process.threads, LIVE.references, self._poller)
+
+    def _stop(self, pid: int) -> None:
+        if burst := self._bursts.pop(pid, None):
+            burst.close()
+
+    def _fail(self, pid: int, error: OSError) -> None:
+        self._stop(pid)
+        if isinstance(error, FileNotFoundError | ProcessLookupError):  # gone, or a kernel thread
+            self._processes.pop(pid, None)
+            return
+        if pid in self._processes:
+            self._processes[pid].due = time.monotonic() + _REST_AFTER_FAILURE
+        if not self._warned:
+            self._warned = True
+            log.warning("cannot classify process %d, and maybe others: %s", pid, error.strerror)

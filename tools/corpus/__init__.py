@@ -1,0 +1,1 @@
+"""Eight real programs with three inputs each, and the accuracy of the classifier on them."""

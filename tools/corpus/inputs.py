@@ -1,0 +1,117 @@
+"""What the programs work on: data and C sources made from a seed, scripts and chess positions."""
+
+import random
+import string
+from collections.abc import Callable
+
+import numpy as np
+
+SIZE = 4 << 20  # bytes of each data file
+
+
+def text() -> bytes:
+    """Sentences of words with Zipf's frequencies."""
+    rng = random.Random(1)
+    words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9))) for _ in range(9000)]
+    drawn = rng.choices(words, [1 / rank for rank in range(1, 9001)], k=SIZE // 5)
+    return "".join(word + (" " if rng.random() < 0.9 else ".\n") for word in drawn).encode()[:SIZE]
+
+
+def audio() -> bytes:
+    """16-bit samples of a changing tone over noise."""
+    rng = np.random.default_rng(2)
+    pitch = np.repeat(rng.uniform(0.02, 0.2, SIZE // 8192), 4096)
+    wave = 8000 * np.sin(np.cumsum(pitch)) + rng.normal(0, 60, len(pitch))
+    return wave.astype("<i2").tobytes()
+
+
+def _arithmetic(rng: random.Random, n: int) -> str:
+    terms = " + ".join(f"a[i + {k}] * {rng.random():.3f}" for k in range(rng.randint(2, 9)))
+    return (
+        f"double f{n}(double *a, int n) {{ double s = 0; for (int i = 0; i < n; i++)\n"
+        f"  for (int j = 0; j < i; j++) s += ({terms}) / (j + {n}); return s; }}\n"
+    )
+
+
+def _switches(rng: random.Random, n: int) -> str:
+    cases = "".join(
+        f"  case {k}: s = s {rng.choice('+-^|*')} {rng.randrange(999)}; if (s & {k}) break;\n"
+        for k in rng.sample(range(200), 20)
+    )
+    return f"int f{n}(const int *p, int s) {{ while (*p) switch (*p++) {{\n{cases}}} return s; }}\n"
+
+
+def _lists(rng: random.Random, n: int) -> str:
+    fields = "".join(f"long v{k}; " for k in range(rng.randint(2, 12)))
+    return (
+        f"struct s{n} {{ struct s{n} *next; {fields}}}; void use(const char *, void *);\n"
+        f"struct s{n} *f{n}(struct s{n} *p, long x) {{ struct s{n} *q = 0, t; while (p) {{\n"
+        f'  t = *p; if (t.v0 > x) use("node {n}", &t); p->next = q; q = p; p = t.next; }}\n'
+        "  return q; }\n"
+    )
+
+
+def source(function: Callable[[random.Random, int], str]) -> bytes:
+    rng = random.Random(3)
+    return "".join(function(rng, n) for n in range(4000)).encode()
+
+
+SOURCES = {"arithmetic": _arithmetic, "switches": _switches, "lists": _lists}
+
+# Every script runs until it is stopped.
+PERL = {
+    "hashes": "while (1) { my %h; $h{int rand 20000} .= 'x' for 1..9000; my @k = sort keys %h }",
+    "patterns": r"""$t = join ' ', map { "item$_=" . $_ * 7 } 1..400;
+        while (1) { ($u = $t) =~ s/(\w+)=(\d+)/$2:\U$1/g; @w = split /[ :]/, $u }""",
+    "recursion": "sub f { my $n = shift; $n < 2 ? $n : f($n - 1) + f($n - 2) } f(25) while 1",
+}
+PYTHON = {
+    "dictionaries": """
+while True:
+    counts = {}
+    for i in range(50000):
+        word = str(i * 7919 % 10007)
+        counts[word] = counts.get(word, 0) + 1
+    sorted(counts.items())
+""",
+    "matrices": """
+m = [[(i * j % 7) / 3 for j in range(40)] for i in range(40)]
+while True:
+    [[sum(a * b for a, b in zip(row, column)) for column in zip(*m)] for row in m]
+""",
+    "trees": """
+class Node:
+    def __init__(self, depth):
+        self.children = [Node(depth - 1), Node(depth - 1)] if depth else []
+    def size(self):
+        return 1 + sum(child.size() for child in self.children)
+while True:
+    Node(11).size()
+""",
+}
+_COUNT = "with recursive n(i) as (select 1 union all select i + 1 from n limit {})"
+SQL = {
+    "inserts": "create table t(a, b); create index k on t(b);"
+    f"{_COUNT.format(30_000_000)} insert into t select i, hex(i * 7919 % 1000003) from n;",
+    "arithmetic": f"{_COUNT.format(-1)} select sum(i * i % 97 + abs(i / 3.0)) from n;",
+    "joins": f"create table t as {_COUNT.format(1500)} select i a, i * 31 % 101 b from n;"
+    "create index k on t(b); select count(*) from t x, t y, t z, t w "
+    "where x.b = y.b and y.a % 101 = z.b and w.a > z.a;",
+}
+AWK = {
+    "counting": "{ for (i = 1; i <= NF; i++) seen[$i]++ }",
+    "formatting": '{ printf "%8d %-12s %.3f\\n", NR, toupper($1), length($0) / 7 }',
+    "series": "BEGIN { for (i = 1; ; i++) s += (i % 3 - 1) / (i * i + 1) }",
+}
+BASH = {
+    "arrays": "declare -A a; while :; do a[k$((RANDOM % 500))]=$RANDOM; done",
+    "functions": "f() { local n=$1; ((n > 0)) && f $((n - 1)); }; while :; do f 20; done",
+    "strings": 's="the quick brown fox"; while :; do t=${s//o/0}; t=${t^^}; t=${t#* }; done',
+}
+GREP = {"classes": "[a-f]{3}[^ ]* [x-z]", "references": r"\b(\w+) \1\b", "words": "cat|dog|ox|elk"}
+SED = {"letters": "y/abc/xyz/;s/x/-/g", "lines": "N;/e.$/d;P;D", "swaps": r"s/(\w+) (\w+)/\2 \1/g"}
+POSITIONS = {
+    "opening": "r1bqkbnr/pppp1ppp/2n5/4p3/2B1P3/5N2/PPPP1PPP/RNBQK2R b KQkq - 3 3",
+    "middle": "r2q1rk1/pp2bppp/2n1bn2/3p4/3P4/2NBBN2/PP3PPP/R2Q1RK1 w - - 4 11",
+    "ending": "8/5pk1/r5p1/3p3p/3P3P/1R4P1/5PK1/8 w - - 0 40",
+}

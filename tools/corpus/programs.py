@@ -1,0 +1,116 @@
+"""The command line of each program on each input. Every run is busy for several seconds or more."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.corpus import inputs
+from tools.machines import program
+
+MAIN = {
+    "bzip2": ["text", "binary", "audio"],
+    "cc1": list(inputs.SOURCES),
+    "gnuchess": list(inputs.POSITIONS),
+    "gzip": ["text", "binary", "audio"],
+    "perl": list(inputs.PERL),
+    "python3": list(inputs.PYTHON),
+    "sqlite3": list(inputs.SQL),
+    "xz": ["text", "binary", "audio"],
+}
+# No feature or constant was chosen on these, so they show how far the figures carry over.
+FRESH = {
+    "awk": list(inputs.AWK),
+    "bash": list(inputs.BASH),
+    "grep": list(inputs.GREP),
+    "sed": list(inputs.SED),
+    "zstd": ["text", "binary", "audio"],
+}
+_START_UP = {"cc1": 24, "gnuchess": 56, "python3": 34, "sqlite3": 8}  # millions of references
+_REPEATS = 2000  # of a data file
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    input: str
+
+    @property
+    def start_up(self) -> int:
+        """References to skip before the real work begins."""
+        return _START_UP.get(self.label, 4) * 1_000_000
+
+    def command(self, scratch: Path) -> list[str]:
+        """Input files are written to `scratch`, once."""
+
+        def file(content: Callable[[], bytes], name: str = self.input) -> str:
+            if not (path := scratch / name).exists():
+                path.write_bytes(content())
+            return str(path)
+
+        match self.label:
+            case "bzip2" | "gzip" | "xz" | "zstd":
+                data = {"text": inputs.text, "audio": inputs.audio, "binary": _binary}[self.input]
+                options = {"xz": ["-T1"], "zstd": ["--single-thread", "-9"]}.get(self.label, [])
+                return [program(self.label), *options, "-c", *[file(data)] * _REPEATS]
+            case "awk":
+                texts = [file(inputs.text, "text")] * _REPEATS
+                return [program("mawk"), inputs.AWK[self.input], *texts]
+            case "bash":
+                return [program("bash"), "-c", inputs.BASH[self.input]]
+            case "grep" | "sed":
+                script = (inputs.GREP if self.label == "grep" else inputs.SED)[self.input]
+                return [program(self.label), "-E", script, *[file(inputs.text, "text")] * _REPEATS]
+            case "cc1":
+                source = file(lambda: inputs.source(inputs.SOURCES[self.input]))
+                return [_cc1(), "-quiet", "-O2", "-fpreprocessed", source, "-o", os.devnull]
+            case "gnuchess":
+                return [program("gnuchess"), "--uci"]
+            case "perl":
+                return [program("perl"), "-e", inputs.PERL[self.input]]
+            case "python3":  # the system's, as a version manager's may be a shell script
+                python = shutil.which("python3", path=os.defpath) or sys.executable
+                return [python, "-Ic", inputs.PYTHON[self.input]]
+            case _:
+                return [program("sqlite3"), ":memory:", inputs.SQL[self.input]]
+
+    @contextlib.contextmanager
+    def started(
+        self, scratch: Path, under: Sequence[str] = (), keep: Sequence[int] = ()
+    ) -> Iterator["subprocess.Popen[bytes]"]:
+        """The running program, as an argument of `under`, with the descriptors in `keep` open."""
+        # Not /dev/null, at which grep stops after one match.
+        with (
+            Path("/dev/zero").open("wb") as sink,
+            subprocess.Popen(
+                [*under, *self.command(scratch)],
+                stdin=subprocess.PIPE,
+                stdout=sink,
+                cwd=scratch,
+                pass_fds=keep,
+                bufsize=0,
+            ) as process,
+        ):
+            try:
+                if self.label == "gnuchess":
+                    position = inputs.POSITIONS[self.input]
+                    process.stdin.write(f"uci\nposition fen {position}\ngo infinite\n".encode())
+                yield process
+            finally:
+                process.kill()
+
+
+def runs(labels: Iterable[str]) -> list[Run]:
+    return [Run(label, name) for label in labels for name in (MAIN | FRESH)[label]]
+
+
+def _cc1() -> str:
+    return subprocess.check_output([program("gcc"), "-print-prog-name=cc1"], text=True).strip()
+
+
+def _binary() -> bytes:
+    return Path(_cc1()).read_bytes()[inputs.SIZE : 2 * inputs.SIZE]
