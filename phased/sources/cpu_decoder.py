@@ -36,6 +36,7 @@ class Cpu:
     time_ns: cython.longlong  # of the record under the ring's cursor
     pid: cython.int
     tid: cython.int  # who is running; 0 if idle or outside our PID namespace or cgroup
+    since_ns: cython.longlong  # from when its time is still to be charged
     runs: cython.int  # how many stretches of running the next delta will cover
     based: cython.bint  # whether the last reading is one to subtract from
     blind = cython.declare(cython.bint, visibility="public")  # who is running must be asked
@@ -119,16 +120,18 @@ class CpuDecoder:
         ring: Ring = cpu.ring
         if ring.kind == _SWITCH:
             if ring.misc & _OUT:
+                self._charge_time(cpu, cpu.time_ns)  # if no sample came first
                 cpu.tid = 0
             else:
                 cpu.enter(ring.word(ring.length - 2))
+                cpu.since_ns = cpu.time_ns
                 cpu.runs += 1
         elif ring.kind == _SAMPLE:
             self._sampled(cpu)
         else:
             if ring.kind in (_LOST, _THROTTLE):
                 self._lose_track(cpu, cpu.time_ns)
-            elif ring.kind == _COMM and ring.misc & _EXEC:
+            elif ring.kind == _COMM and ring.misc & _EXEC and cpu.tid > 0:
                 cpu.enter(ring.word(1))  # a thread that execs takes its leader's tid
             self._windows.note(ring, cpu.time_ns)
 
@@ -137,26 +140,34 @@ class CpuDecoder:
         ids: cython.ulonglong = cpu.ring.word(1)
         tid: cython.int = cython.cast(cython.int, ids >> 32)  # -1 at the very end of an exit
         if cpu.ring.length == _READING:  # no reading: the answer to "who is running?"
-            cpu.enter(ids)
+            if cpu.tid <= 0:
+                cpu.enter(ids)
+                cpu.since_ns = cpu.time_ns
         elif not cpu.meter.load(cpu.ring, _READING):
             self._lose_track(cpu, cpu.time_ns)
         else:
             if tid > 0 and tid != cpu.tid:
-                cpu.runs = 0  # its arrival was not seen
+                cpu.tid = 0  # its arrival was not seen
             self._settle(cpu, cpu.time_ns, 1)
             cpu.tid = cpu.runs = 0
 
     @cython.cfunc
     def _settle(self, cpu: Cpu, time_ns: cython.longlong, switches: cython.int) -> cython.void:
         """Give the counts since the last reading to the running thread, if they are its alone."""
-        cpu.meter.accept()
-        if not cpu.based:
-            cpu.based = True
-        elif cpu.runs > 1 or cpu.meter.delta(LEADER) != switches or cpu.meter.delta(ENABLED) < 0:
-            # Switches went unsampled, as they do while the group is multiplexed out.
-            self._windows.gap(time_ns)
-        elif cpu.runs == 1 and cpu.tid > 0:
-            self._windows.charge(cpu.pid, cpu.tid, cpu.number, time_ns, cpu.meter, True)
+        meter: Meter = cpu.meter
+        meter.accept()
+        cpu_ns: cython.longlong = meter.delta(ENABLED)
+        if not cpu.based or cpu.runs != 1 or meter.delta(LEADER) != switches or cpu_ns < 0:
+            # Switches went unsampled, as while the group is multiplexed out: only time is known.
+            self._charge_time(cpu, time_ns)
+        elif cpu.tid > 0:
+            self._windows.charge(cpu.pid, cpu.tid, cpu.number, time_ns, cpu_ns, meter)
+        cpu.based, cpu.since_ns = True, time_ns
+
+    @cython.cfunc
+    def _charge_time(self, cpu: Cpu, time_ns: cython.longlong) -> cython.void:
+        if cpu.tid > 0 and time_ns > cpu.since_ns:
+            self._windows.charge(cpu.pid, cpu.tid, cpu.number, time_ns, time_ns - cpu.since_ns, None)
 
     @cython.cfunc
     def _exhausted(self, cpu: Cpu) -> cython.void:

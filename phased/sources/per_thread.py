@@ -184,6 +184,8 @@ class PerThread(LiveSource):
                     fcntl.ioctl(group, abi.IOC_ENABLE)
                 meters.append(Meter(group, len(counters.events)))
             stat = self._proc.stat(pid, tid)
+            name, parent = (stat.name, stat.parent) if stat else (None, 0)
+            self._windows.begin(pid, tid, time.monotonic_ns(), parent, name)
             watch = Watch(pid, tid, stat.cpu if stat else -1, switches, meters)
             self._decoder.add(watch, running=stat is None or stat.is_running)
             owner.callback(self._decoder.remove, watch)

@@ -84,7 +84,7 @@ class ThreadDecoder:
     @cython.ccall
     def read(self, watch: Watch) -> cython.void:
         meter: Meter
-        timed: cython.bint = True
+        timed: cython.bint = True  # every group is enabled for all the CPU time: take it once
         ring: Ring = watch.switches
         if ring.moved() and ring.newest():
             watch.running = not ring.misc & _OUT
@@ -92,12 +92,13 @@ class ThreadDecoder:
         for meter in watch.meters:
             if meter.fetch():
                 meter.accept()
-                if timed and meter.delta(ENABLED) <= 0:
+                cpu_ns: cython.longlong = meter.delta(ENABLED) if timed else 0
+                if timed and cpu_ns <= 0:
                     watch.running = False
                     return
                 watch.active_ns = monotonic_ns()
                 time_ns: cython.longlong = watch.active_ns if watch.running else ring.word(1)
-                self._windows.charge(watch.pid, watch.tid, watch.cpu, time_ns, meter, timed)
+                self._windows.charge(watch.pid, watch.tid, watch.cpu, time_ns, cpu_ns, meter)
             timed = False
 
     @cython.cfunc

@@ -28,9 +28,12 @@ cdef class Windows:
     cdef Int64s _ends
     cdef DoubleRows _counts
 
-    cdef void charge(self, int pid, int tid, int cpu, long long time_ns, Meter meter, bint timed)
+    cdef void charge(
+        self, int pid, int tid, int cpu, long long time_ns, long long cpu_ns, Meter meter
+    )
     cpdef void note(self, Ring ring, long long time_ns)
     cpdef void gap(self, long long time_ns)
+    cpdef void begin(self, int pid, int tid, long long time_ns, int parent, str comm)
     cpdef void end(self, int tid)
     cpdef bint flush(self, long long now_ns, long long unix_offset_ns)
     cdef Window _window(self, int pid, int tid, long long time_ns)

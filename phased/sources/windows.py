@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import cython
 from cython.cimports.libc.math import NAN
-from cython.cimports.phased.perf.layout import COUNTS, ENABLED, RUNNING
+from cython.cimports.phased.perf.layout import COUNTS, RUNNING
 from cython.cimports.phased.perf.meter import Meter
 from cython.cimports.phased.perf.ring import Ring
 
@@ -82,12 +82,11 @@ class Windows:
         tid: cython.int,
         cpu: cython.int,
         time_ns: cython.longlong,
-        meter: Meter,
-        timed: cython.bint,
+        cpu_ns: cython.longlong,
+        meter: Meter | None,
     ) -> cython.void:
-        """Add the meter's delta. Of a thread's groups on a hybrid CPU, only one is `timed`."""
+        """Add a slice of CPU time, and the meter's delta if the counts for it are known."""
         event: cython.int
-        cpu_ns: cython.longlong = meter.delta(ENABLED) if timed else 0
         window: Window = self._window(pid, tid, time_ns)
         if not window.is_open:
             if cpu_ns <= 0:
@@ -101,6 +100,9 @@ class Windows:
             self._open.append(window)
         window.cpu, window.last_ns = cpu, time_ns
         window.cpu_ns += cpu_ns
+        if meter is None:
+            self.gaps += self._events > 0
+            return
         window.running_ns += meter.delta(RUNNING)
         for event in range(self._events):
             window.counts[event] += meter.delta(COUNTS + event)
@@ -113,7 +115,9 @@ class Windows:
         elif ring.kind == _COMM:
             self._renamed(ring, time_ns)
         elif ring.kind == _EXIT:
-            self.end(cython.cast(cython.int, ring.word(2)))
+            tid: cython.int = cython.cast(cython.int, ring.word(2))
+            if tid > 0:
+                self._window(cython.cast(cython.int, ring.word(1)), tid, time_ns).ending = True
         elif ring.kind == _LOST:
             self.lost += ring.word(2) & 0xFFFFFFFF
             for window in self._by_slot:
@@ -121,9 +125,21 @@ class Windows:
                     window.comm, window.named_ns = None, 0  # a new name may be among them
 
     def gap(self, time_ns: cython.longlong) -> cython.void:
-        """Counts up to this time were seen, or lost, that belong to no known thread."""
+        """Records up to this time are lost: any thread may have run unseen."""
         self.gaps += 1
         self._gap_ns = max(self._gap_ns, time_ns)
+
+    def begin(
+        self,
+        pid: cython.int,
+        tid: cython.int,
+        time_ns: cython.longlong,
+        parent: cython.int,
+        comm: str | None,
+    ) -> cython.void:
+        """A new thread, with its name or None."""
+        window: Window = self._replace(pid, tid, time_ns)
+        window.parent, window.comm = parent, comm
 
     def end(self, tid: cython.int) -> cython.void:
         """The thread is exiting. It stays listed a moment, for the slice in which it does so."""
@@ -207,11 +223,10 @@ class Windows:
         known: Window | None = self._by_tid.get(tid)
         if tid <= 0 or (known is not None and known.born_ns > time_ns):
             return  # outside our PID namespace, or already met in a ring that was read later
-        parent: Window | None = self._by_tid.get(ring.word(2) >> 32)
-        child: Window = self._replace(pid, tid, time_ns)
-        child.parent = cython.cast(cython.int, ring.word(1) >> 32)
-        if parent is not None and child.parent != _KTHREADD:
-            child.comm = parent.comm
+        parent: cython.int = cython.cast(cython.int, ring.word(1) >> 32)
+        creator: Window | None = self._by_tid.get(ring.word(2) >> 32)
+        comm = creator.comm if creator is not None and parent != _KTHREADD else None
+        self.begin(pid, tid, time_ns, parent, comm)
 
     def _renamed(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
         pid: cython.int = cython.cast(cython.int, ring.word(1))
@@ -263,7 +278,7 @@ class Windows:
         scale: cython.double = 1
         if window.running_ns <= 0:
             scale = NAN
-        elif window.running_ns < 0.99 * window.cpu_ns:  # multiplexed
+        elif window.running_ns < 0.99 * window.cpu_ns:  # multiplexed, or partly unknown
             scale = cython.cast(cython.double, window.cpu_ns) / window.running_ns
         self._slots[row], self._cpus[row] = window.slot, window.cpu
         self._ends[row] = end_ns + unix_offset_ns

@@ -1,0 +1,132 @@
+import asyncio
+import random
+import time
+from collections import Counter
+
+import pytest
+
+from phased.batch import CPU_TIME, WALL_TIME, Batch, Thread
+from phased.forecast.forecaster import Forecaster
+from phased.forecast.metrics import parse_metric
+from phased.publish.exposition import Page
+from phased.publish.series import ForecastSeries
+from phased.settings import Settings
+from tools.machines import Scrape
+
+
+class Exporter:
+    def __init__(self, **settings):
+        self.batch = Batch((CPU_TIME, WALL_TIME, "instructions", "cycles"), 256)
+        self.forecaster = Forecaster(self.batch, parse_metric("ipc"), predictors=["last"], headline="last")
+        self.series = ForecastSeries(self.batch, [self.forecaster], Settings(**settings))
+        self.slots = {}
+
+    def tick(self, *samples):
+        """Each sample is a process name or a Thread, an IPC and milliseconds of CPU time."""
+        batch = self.batch
+        batch.clear()
+        for row, (who, ipc, ms) in enumerate(samples):
+            if who not in self.slots:
+                self.slots[who] = slot = len(self.slots)
+                batch.threads[slot] = who if isinstance(who, Thread) else Thread(1, 1, who, who)
+                batch.named.append(slot)
+            batch.slot[row], batch.counts[row] = self.slots[who], (ms * 1e6, 1e7, ipc * 100, 100)
+        batch.size = len(samples)
+        self.forecaster.update()
+        self.series.add()
+
+    def scrape(self):
+        return Scrape(asyncio.run(Page(self.series.collect).get()).decode())
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [1000.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    return now
+
+
+def test_the_whole_page():
+    exporter = Exporter(group_by="unit")
+    thread = Thread(1, 2, "worker", 'a"\\\n\x1b', "/system.slice/a.service")
+    for ipc in (1, 3, float("nan"), 2.5):
+        exporter.tick((thread, ipc, 10))
+    lines = exporter.scrape().text.replace('comm="a\\"\\\\\\\\n\\\\x1b"', "A").splitlines()
+    assert [line for line in lines if line[0] != "#" and not line.endswith(" 0.0")] == [
+        'phased_observed{A,metric="ipc",unit="a.service"} 2.5',
+        'phased_forecast{A,metric="ipc",predictor="last",unit="a.service"} 2.5',
+        'phased_forecast_phase{A,metric="ipc",predictor="last",unit="a.service"} 10.0',
+        'phased_samples_total{A,metric="ipc",unit="a.service"} 3.0',
+        'phased_scored_samples_total{A,metric="ipc",unit="a.service"} 2.0',
+        'phased_forecast_error_total{A,metric="ipc",predictor="last",unit="a.service"} 2.5',
+        'phased_events_total{A,event="task-clock",unit="a.service"} 3e+07',
+        'phased_events_total{A,event="instructions",unit="a.service"} 650.0',
+        'phased_events_total{A,event="cycles",unit="a.service"} 300.0',
+        'phased_phase_seconds_total{metric="ipc",phase="4"} 0.01',
+        'phased_phase_seconds_total{metric="ipc",phase="10"} 0.01',
+        'phased_phase_seconds_total{metric="ipc",phase="12"} 0.01',
+        'phased_metric_max{metric="ipc"} 5.0',
+        "phased_groups 1.0",
+    ]
+
+
+def test_groups_are_capped_nothing_is_lost_and_counters_never_go_down(clock):
+    rng, exporter, before, count = random.Random(0), Exporter(max_groups=40), Counter(), 0
+    for _ in range(40):
+        names = rng.sample(range(300), 50)
+        exporter.tick(*((f"p{name}", 1, rng.choice([0.1, 10])) for name in names))
+        count += len(names)
+        clock[0] += 3
+        samples = exporter.scrape().select("phased_samples_total")
+        now = Counter({s.labels["comm"]: s.value for s in samples})
+        assert len(now) == len(samples) <= 41
+        assert now.total() == count
+        assert now >= before
+        before = now
+
+
+def test_idle_names_do_not_shut_out_a_busy_one():
+    exporter = Exporter(max_groups=8)
+    exporter.tick(*((f"idle{n}", 1, 0.1) for n in range(20)))
+    exporter.tick(("busy", 2, 10))
+    assert exporter.scrape().value("phased_observed", comm="busy") == 2
+
+
+def test_a_housekeeping_thread_does_not_hide_a_working_one():
+    exporter = Exporter()
+    exporter.tick((Thread(1, 1, "a", "p"), 3, 10), (Thread(1, 2, "b", "p"), 0.1, 0.05))
+    assert exporter.scrape().value("phased_observed", comm="p") == 3
+
+
+def test_groups_expire_and_make_room(clock):
+    exporter = Exporter(max_groups=1)
+    exporter.tick(("old", 1, 10), ("new", 2, 10))
+    clock[0] += 20
+    assert not exporter.scrape().select("phased_observed")
+    assert exporter.scrape().value("phased_samples_total", comm="old") == 1
+    clock[0] += 300
+    exporter.tick()
+    exporter.tick(("new", 2, 10))
+    samples = exporter.scrape().select("phased_samples_total")
+    assert {s.labels["comm"]: s.value for s in samples} == {"other": 1, "new": 1}
+
+
+def test_thread_series_are_the_busiest():
+    exporter = Exporter(thread_series=2)
+    exporter.tick(*((Thread(1, ms, "t", "p"), 1, ms) for ms in (3, 9, 1, 7)))
+    found = exporter.scrape().select("phased_thread_observed")
+    assert {s.labels["tid"] for s in found} == {"9", "7"}
+
+
+def test_a_snapshot_lasts_a_second(clock):
+    exporter = Exporter()
+
+    async def counts():
+        page, seen = Page(exporter.series.collect), []
+        for _ in range(5):
+            exporter.tick(("p", 1, 10))
+            seen.append(Scrape((await page.get()).decode()).total("phased_samples_total"))
+            clock[0] += 0.4
+        return seen
+
+    assert asyncio.run(counts()) == [1, 1, 1, 4, 4]

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from phased.errors import PhasedError
+from phased.settings import SPECS, load
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text="", encoding="utf-8"):
+        (tmp_path / "p.toml").write_bytes(text.encode(encoding))
+        return tmp_path / "p.toml"
+
+    return write
+
+
+def test_options_beat_variables_which_beat_the_file(config):
+    file = config('horizon = 2\npredictor = "last"\nhost = "a"\nmetric = ["ipc", "mpki"]')
+    settings = load({"horizon": "4"}, file, {"PHASED_HORIZON": "3", "PHASED_PREDICTOR": "smm"})
+    assert (settings.horizon, settings.predictor, settings.host) == (4, "smm", "a")
+    assert settings.metric == ("ipc", "mpki")
+
+
+def test_a_file_means_the_same_however_it_is_saved_or_spelled(config):
+    clean = 'group_by = "unit"\nmetric = ["ipc"]\nclassify = false\nmax = ["ipc=4"]\n'
+    typed = 'Group-By = "Unit"\r\nmetric = "ipc"\r\nclassify = "no"\r\n[max]\r\nipc = 4.0\r\n'
+    assert load({}, config(typed, "utf-8-sig"), {}) == load({}, config(clean), {})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('# mqt\n\nmqt = "x"', r"p.toml:3: there is no setting mqt\. Did you mean mqtt\?"),
+        ('\npredictor = "smn"', r"p.toml:2: predictor cannot be 'smn'.*Did you mean smm\?"),
+        ("horizon = 1.5", "horizon cannot be '1.5': give a whole number from 1"),
+        ("max = nan", "max cannot be 'nan'"),
+        ('listen = "localhost"', "give HOST:PORT"),
+        ('host = "a/#"', "without /"),
+        ('mqtt = "http://x"', "give mqtt://HOST"),
+        ('mqtt = "mqtt://x:99999"', "out of range"),
+        ('[mqtt]\nurl = "x"', "p.toml:1: mqtt takes a plain value"),
+        ("predictor = smm", r"not TOML.*line 1"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_place(config, text, message):
+    with pytest.raises(PhasedError, match=message):
+        load({}, config(text), {})
+
+
+def test_a_password_in_the_url_is_refused_and_not_repeated(config):
+    with pytest.raises(PhasedError, match="mqtt_password_file") as raised:
+        load({"mqtt": "mqtt://me:hunter2@broker"}, config(), {})
+    assert "hunter2" not in str(raised.value)
+
+
+def test_variables(config):
+    others = {"PHASED_TEST_DATA": "x", "PHASED_PORT": "tcp://10.0.0.1:80", "PHASED_MQTT": ""}
+    assert load({}, config(), {"PHASED_PID": "1, 2", **others}).pid == (1, 2)
+    with pytest.raises(PhasedError, match=r"PHASED_LISTN names no setting.*PHASED_LISTEN"):
+        load({}, config(), {"PHASED_LISTN": "off"})
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [("80", ("127.0.0.1", 80)), (":80", ("127.0.0.1", 80)), ("[::]:1", ("::", 1)), ("off", None)],
+)
+def test_an_address_is_loopback_unless_another_is_named(config, text, address):
+    assert load({"listen": text}, config(), {}).listen == address
+
+
+def test_every_setting_is_an_option_and_is_documented():
+    help = subprocess.check_output([sys.executable, "-m", "phased", "run", "--help"], text=True)
+    page = Path("docs/configuration.md").read_text()
+    for name in SPECS:
+        assert f"--{name.replace('_', '-')} " in help
+        assert f"| `{name}` |" in page
