@@ -17,7 +17,7 @@ from prometheus_client import Metric
 from phased import logs
 from phased.daemon import console, health
 from phased.daemon.pipeline import Pipeline
-from phased.daemon.sampling import open_sampling
+from phased.daemon.sampling import Sampling, open_sampling
 from phased.daemon.supervisor import Supervisor
 from phased.notify import Notifier
 from phased.perf import privileges
@@ -54,29 +54,31 @@ async def _serve(
     settings: Settings, command: Command | None, listener: socket.socket | None, notifier: Notifier
 ) -> None:
     with contextlib.ExitStack() as stack:
-        await Service(settings, command, listener, stack).run(notifier)
+        sampling = open_sampling(settings, command.pid if command else None)
+        stack.callback(sampling.source.close)
+        await Service(settings, sampling, stack, listener, command).run(notifier)
 
 
 class Service:
     def __init__(
         self,
         settings: Settings,
-        command: Command | None,
-        listener: socket.socket | None,
+        sampling: Sampling,
         stack: contextlib.ExitStack,
+        listener: socket.socket | None = None,
+        command: Command | None = None,
     ) -> None:
         self._settings, self._command, self._listener = settings, command, listener
-        self._sampling = sampling = open_sampling(settings, command.pid if command else None)
-        stack.callback(sampling.source.close)
+        self._sampling = sampling
         self._batch = sampling.source.batch
-        self._pipeline = Pipeline(sampling.source, sampling.forecasters)
+        self.pipeline = Pipeline(sampling.source, sampling.forecasters)
         self._collectors: list[Callable[[], Iterable[Family | Metric]]] = [
-            partial(health.sampler, sampling, self._pipeline)
+            partial(health.sampler, sampling, self.pipeline)
         ]
         self._duties: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._supervisor: Supervisor | None = None
         # Stages run in the order in which they are added: MQTT first, for the forecasts' age.
-        self._publisher = self._add_mqtt() if settings.mqtt else None
+        self.publisher = self._add_mqtt() if settings.mqtt else None
         self._add_prometheus()
         if settings.classify and not settings.replay:
             self._add_worker()
@@ -84,7 +86,7 @@ class Service:
             self._add_recorder(settings.record, stack)
 
     async def run(self, notifier: Notifier) -> None:
-        loop, pipeline = asyncio.get_running_loop(), self._pipeline
+        loop, pipeline = asyncio.get_running_loop(), self.pipeline
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 loop.add_signal_handler(number, pipeline.stop)
@@ -104,18 +106,18 @@ class Service:
             done.pop().result()
         finally:
             notifier.send("STOPPING=1")
-            if self._publisher:
-                await self._publisher.leave()
+            if self.publisher:
+                await self.publisher.leave()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _start_target(self) -> None:
-        if self._publisher and (self._command or self._settings.replay):
+        if self.publisher and (self._command or self._settings.replay):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._publisher.tried.wait(), _BROKER_PATIENCE_SECONDS)
+                await asyncio.wait_for(self.publisher.tried.wait(), _BROKER_PATIENCE_SECONDS)
         if command := self._command:
-            self._pipeline.always.append(lambda: self._pipeline.stop() if command.ended() else None)
+            self.pipeline.always.append(lambda: self.pipeline.stop() if command.ended() else None)
             command.release()
 
     def _introduce(self) -> str:
@@ -151,16 +153,18 @@ class Service:
 
         for forecaster in self._sampling.forecasters:
             composer = Composer(settings.host, self._batch, forecaster)
-            self._pipeline.stages.append(partial(publish, composer))
+            self.pipeline.stages.append(partial(publish, composer))
         if settings.replay and not settings.speed:
-            self._pipeline.paused = lambda: publisher.congested
+            self.pipeline.paused = lambda: publisher.congested
         self._collectors.append(collect)
         self._duties.append(publisher.run)
         return publisher
 
     def _add_prometheus(self) -> None:
-        series = ForecastSeries(self._batch, self._sampling.forecasters, self._settings)
-        self._pipeline.always.append(series.add)
+        self.series = series = ForecastSeries(
+            self._batch, self._sampling.forecasters, self._settings
+        )
+        self.pipeline.always.append(series.add)
         self._collectors.append(series.collect)
 
         async def serve(listener: socket.socket) -> None:
@@ -176,7 +180,7 @@ class Service:
         def busiest() -> list[int]:
             return [pid for pid in self._sampling.source.busiest() if pid != supervisor.pid]
 
-        announce = self._publisher.announce if self._publisher else lambda _: None
+        announce = self.publisher.announce if self.publisher else lambda _: None
         self._supervisor = supervisor = Supervisor(self._settings.models, busiest, announce)
         self._collectors.append(partial(health.worker, supervisor, self._settings.max_groups))
         self._duties.append(supervisor.run)
@@ -204,7 +208,7 @@ class Service:
                 log.warning("%s", f"{lack}: {recorder.error}" if recorder.error else lack)
 
         stack.callback(close)
-        self._pipeline.stages.append(write)
+        self.pipeline.stages.append(write)
         self._collectors.append(
             lambda: [
                 single("phased_recording_dropped_total", "Samples not saved.", recorder.dropped)

@@ -2,7 +2,9 @@
 
 import time
 
-from phased.batch import Batch
+import numpy as np
+
+from phased.batch import CPU_TIME, Batch
 from phased.forecast.forecaster import Forecaster
 from phased.publish.messages import VERSION, Forecasts, ThreadForecast
 
@@ -13,20 +15,31 @@ class Composer:
         self._seq = 0
         f = forecaster
         columns = (batch.slot, batch.cpu, batch.end_ns, f.value, f.forecast, f.low, f.high, f.phase)
-        self._columns = [column.data for column in (*columns, f.predictions)]
+        cpu_ns = np.zeros(batch.capacity)
+        if CPU_TIME in batch.events:
+            cpu_ns = batch.counts[:, batch.events.index(CPU_TIME)]
+        self._columns = [column.data for column in (*columns, f.predictions, cpu_ns)]
 
     def compose(self) -> Forecasts | None:
         """The present batch's message, or None if it holds nothing but gaps."""
         size, threads, f = self._batch.size, self._batch.threads, self._forecaster
         names = f.predictors
         rows = []
-        for slot, cpu, end_ns, value, forecast, low, high, phase, predictions in zip(
+        for slot, cpu, end_ns, value, forecast, low, high, phase, predictions, cpu_ns in zip(
             *[column[:size].tolist() for column in self._columns], strict=True
         ):
             if phase >= 0:
                 who = threads[slot]
                 each = dict(zip(names, predictions))  # noqa: B905 (a keyword doubles its cost)
-                figures = (value, forecast, low, high, phase, each)
+                figures = (
+                    value,
+                    forecast,
+                    low,
+                    high,
+                    phase,
+                    each,
+                    int(cpu_ns) if cpu_ns > 0 else 0,
+                )
                 rows.append(ThreadForecast(who.pid, who.tid, who.comm, cpu, end_ns, *figures))
         if not rows:
             return None

@@ -63,7 +63,7 @@ async def _answer(connection: socket.socket, page: Callable[[], Awaitable[bytes]
             while b"\n\n" not in request and len(request) < _LONGEST_REQUEST:
                 if not (more := await loop.sock_recv(connection, 4096)):
                     return
-                request += more.replace(b"\r", b" ").replace(b" \n", b"\n")
+                request += more.replace(b"\r", b"")
             method, target, *_ = [*request.split(maxsplit=2), b"", b""]
             path = target.partition(b"?")[0]
             if method not in (b"GET", b"HEAD"):

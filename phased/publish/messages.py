@@ -21,6 +21,10 @@ def workload_topic(host: str) -> str:
     return f"phased/{host}/workload"
 
 
+def classes_topic(host: str) -> str:
+    return f"phased/{host}/classes"
+
+
 class Scale(Struct):
     """How a metric's values map to phases: `bins` equal steps from 0 to `max`."""
 
@@ -52,6 +56,7 @@ class ThreadForecast(Struct, gc=False):
     high: float
     phase: int
     predictors: dict[str, float]
+    cpu_ns: int = 0  # CPU time in the sample; 0 if a replayed file does not say
 
 
 class Forecasts(Struct, gc=False):
@@ -71,3 +76,10 @@ class Workload(Struct, rename={"label": "class"}):
     comm: str
     label: str | None  # None for a program unlike any model
     confidence: float  # 0 to 1
+
+
+class Classes(Struct):
+    """Every present class, retained, for subscribers that missed the changes."""
+
+    v: int
+    processes: list[Workload]

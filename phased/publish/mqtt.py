@@ -16,13 +16,14 @@ from paho.mqtt.reasoncodes import ReasonCode
 from phased.publish import messages
 from phased.publish.broker import KEEPALIVE_SECONDS, Broker
 from phased.publish.link import Link
-from phased.publish.messages import Forecasts, Status, Workload
+from phased.publish.messages import Classes, Forecasts, Status, Workload
 
 log = logging.getLogger(__name__)
 
 # The broker counts whole seconds, so an expiry of 1 could strike at once.
 EXPIRY_SECONDS = 2
 _MOST_UNACKNOWLEDGED = 2048
+_SUMMARY_SECONDS = 1
 _encode = msgspec.json.Encoder().encode
 
 
@@ -48,6 +49,7 @@ class Publisher(Link):
         self._topics = {m: messages.forecast_topic(status.host, m) for m in status.metrics}
         self._waiting: dict[str, Forecasts] = {}  # by metric
         self._reminder: asyncio.TimerHandle | None = None
+        self._summary: asyncio.TimerHandle | None = None
         self._acknowledged = asyncio.Event()
         expiry = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
         expiry.MessageExpiryInterval = EXPIRY_SECONDS
@@ -64,6 +66,8 @@ class Publisher(Link):
 
     def announce(self, change: Workload) -> None:
         self._send(messages.workload_topic(self._status.host), change, qos=1)
+        if not self._summary:
+            self._summary = self._loop.call_later(_SUMMARY_SECONDS, self._summarise)
 
     async def leave(self, patience: float = 0.5) -> None:
         """Say offline, and see that the broker has everything before that."""
@@ -85,6 +89,7 @@ class Publisher(Link):
         self._tell(client, self._status)
         for change in self._classes():
             self.announce(change)
+        self._summarise()
         # After a power cut, the will of the connection that it cut may come this much later.
         self._reminder = self._loop.call_later(
             2 * KEEPALIVE_SECONDS, self._tell, client, self._status
@@ -109,6 +114,13 @@ class Publisher(Link):
             self.flush(client)
         else:
             self.dropped += 1
+
+    def _summarise(self) -> None:
+        self._summary = None
+        if client := self.client:
+            payload = _encode(Classes(messages.VERSION, list(self._classes())))
+            client.publish(messages.classes_topic(self._status.host), payload, qos=1, retain=True)
+            self.flush(client)
 
     def _offline(self) -> Status:
         return msgspec.structs.replace(self._status, state="offline")

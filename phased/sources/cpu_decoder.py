@@ -167,7 +167,9 @@ class CpuDecoder:
     @cython.cfunc
     def _charge_time(self, cpu: Cpu, time_ns: cython.longlong) -> cython.void:
         if cpu.tid > 0 and time_ns > cpu.since_ns:
-            self._windows.charge(cpu.pid, cpu.tid, cpu.number, time_ns, time_ns - cpu.since_ns, None)
+            self._windows.charge(
+                cpu.pid, cpu.tid, cpu.number, time_ns, time_ns - cpu.since_ns, None
+            )
 
     @cython.cfunc
     def _exhausted(self, cpu: Cpu) -> cython.void:

@@ -42,6 +42,7 @@ class _Attached:
     life: Ring  # its forks, names and exit; each wakes us at once
     fd: int
     owner: ExitStack
+    held: bool  # still our own fork, whose counters start at its exec
 
 
 class PerThread(LiveSource):
@@ -71,7 +72,7 @@ class PerThread(LiveSource):
 
         roots = {self._attach_root(pid) for pid in pids}
         if held:
-            roots.add(self._attach_root(held, Flag.ENABLE_ON_EXEC))
+            roots.add(self._attach_root(held, held=True))
         self._finite = bool(pids) and not held  # a command's end is for its parent to tell
         self._targets = Targets(roots, self._proc)
         self._scan()
@@ -131,10 +132,10 @@ class PerThread(LiveSource):
                 del self._waiting[thread]
                 self._follow(*thread)
 
-    def _attach_root(self, tid: int, flags: int = 0) -> int:
+    def _attach_root(self, tid: int, held: bool = False) -> int:
         pid = self._proc.leader(tid)
         try:
-            self._attach(pid or tid, tid, flags)
+            self._attach(pid or tid, tid, held)
         except ProcessLookupError:
             if pid is None or len(self._proc.tids(pid)) < 2:  # others may outlive the first thread
                 raise PhasedError(f"there is no running process {tid}.") from None
@@ -166,7 +167,7 @@ class PerThread(LiveSource):
         stat = self._proc.stat(pid, tid)
         return stat.cpu_ticks if stat else 0
 
-    def _attach(self, pid: int, tid: int, flags: int = 0) -> None:
+    def _attach(self, pid: int, tid: int, held: bool = False) -> None:
         if tid in self._attached:
             return
         counters = self._counters
@@ -179,8 +180,9 @@ class PerThread(LiveSource):
             switches = _switch_ring(tid, common)
             meters = []
             for core in counters.cores:
-                group = open_group(owner, software(abi.SW_DUMMY, flags), counters, core, tid=tid)
-                if not flags & Flag.ENABLE_ON_EXEC:
+                leader = software(abi.SW_DUMMY, Flag.ENABLE_ON_EXEC if held else 0)
+                group = open_group(owner, leader, counters, core, tid=tid)
+                if not held:
                     fcntl.ioctl(group, abi.IOC_ENABLE)
                 meters.append(Meter(group, len(counters.events)))
             stat = self._proc.stat(pid, tid)
@@ -190,7 +192,7 @@ class PerThread(LiveSource):
             self._decoder.add(watch, running=stat is None or stat.is_running)
             owner.callback(self._decoder.remove, watch)
             owner.callback(self._loop.remove_reader, fd)
-            self._attached[tid] = attached = _Attached(watch, life, fd, owner.pop_all())
+            self._attached[tid] = attached = _Attached(watch, life, fd, owner.pop_all(), held)
         self._loop.add_reader(fd, self._life_changed, attached)
 
     def _life_changed(self, attached: _Attached) -> None:
@@ -218,7 +220,9 @@ class PerThread(LiveSource):
 
     def _executed(self, attached: _Attached) -> None:
         watch = attached.watch
-        self._decoder.read(watch)
+        if not attached.held:
+            self._decoder.read(watch)
+        attached.held = False
         if watch.tid != watch.pid:  # a thread that execs takes its leader's tid
             if leader := self._attached.get(watch.pid):
                 self._detach(leader)

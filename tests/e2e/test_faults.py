@@ -54,7 +54,9 @@ def test_a_broker_that_is_absent_then_killed_then_back(daemon, start_mosquitto, 
     numbers = [message.json()["seq"] for message in forecasts]
     assert numbers == list(range(numbers[0], numbers[-1] + 1)), "no backlog came first"
     scrape = running.scrape_until(lambda s: s.total("phased_mqtt_published_total") > 25)
-    accounted = scrape.total("phased_mqtt_published_total", ) + scrape.total("phased_mqtt_dropped_total")
+    accounted = scrape.total(
+        "phased_mqtt_published_total",
+    ) + scrape.total("phased_mqtt_dropped_total")
     assert accounted == pytest.approx(scrape.total("phased_samples_total"), abs=2)
 
 
@@ -73,7 +75,9 @@ def test_a_broker_that_refuses_the_topics(daemon, start_mosquitto, busy):
     running.until(lambda: "refuses phased/h/status" in running.stderr)
 
 
-@pytest.mark.parametrize("answer", [b"", b"\x20\x03\0\0\0", b"HTTP/1.1 400 Bad Request\r\n\r\n" * 9])
+@pytest.mark.parametrize(
+    "answer", [b"", b"\x20\x03\0\0\0", b"HTTP/1.1 400 Bad Request\r\n\r\n" * 9]
+)
 def test_a_broker_that_accepts_and_never_reads(daemon, busy, cleanup, answer):
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
@@ -153,7 +157,9 @@ def test_a_storm_of_forks(stream, load, target):
 
 def test_a_storm_of_switches_that_overflows_the_rings(stream, load, whole_machine):
     seen = stream("--no-classify", "--metric", "utilization")
-    work, storm = load("duty", 30), load("switch", 2)
+    work = load("duty", 30)
+    seen.wait(5, pid=work.pid)
+    storm = load("switch", 2 * os.cpu_count())
     for _ in range(3):  # the daemon keeps up with any storm unless it is held back
         seen.daemon.process.send_signal(signal.SIGSTOP)
         time.sleep(0.3)
@@ -164,9 +170,8 @@ def test_a_storm_of_switches_that_overflows_the_rings(stream, load, whole_machin
     storm.close()
     seen.wait(20, pid=work.pid)
     assert_sound(seen.rows())
-    # No window spans a loss: it would show the thread as nearly idle.
-    ends = [row["end_ns"] for row in seen.rows(pid=work.pid) if row["tid"] != work.pid]
-    assert max(b - a for a, b in itertools.pairwise(ends)) > 0.29e9
+    # A window that spanned a loss would show the thread as nearly idle.
+    assert max(row["cpu_ns"] / row["value"] for row in seen.rows(pid=work.pid)) < 0.29e9
 
 
 def test_a_daemon_that_is_stopped_for_ten_seconds(stream, load, daemon, whole_machine):
@@ -219,7 +224,9 @@ def test_a_reused_tid_is_a_new_thread(stream, whole_machine, mode, tmp_path):
     seen = stream("--no-classify", *mode, prefix=namespace)
     (tmp_path / "go").touch()
     seen.wait(5, comm="second")
-    first, second = ([r for r in seen.rows(comm=n) if r["tid"] != r["pid"]] for n in ("first", "second"))
+    first, second = (
+        [r for r in seen.rows(comm=n) if r["tid"] != r["pid"]] for n in ("first", "second")
+    )
     assert {r["pid"] for r in first + second} == {500}
     assert second[0]["predictors"]["smm"] == second[0]["value"], "it has no history"
     assert all(0 < row["pid"] < 1000 for row in seen.rows())

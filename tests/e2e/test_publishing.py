@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from phased.forecast import PREDICTORS
 from tools.machines import wait_for
 
 
@@ -64,7 +65,7 @@ def test_a_recording_replays_to_the_forecasts_that_were_published_live(
 
 def test_mosquitto_sub_shows_forecasts_that_expire(stream, mosquitto, program, busy):
     stream(*busy)
-    command = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(mosquitto.port), "-V5"]
+    command = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(mosquitto.port), "-V", "5"]
     options = ["-t", "phased/h/forecast/+", "-C", "1", "-W", "20", "-F", "%E %q %r %p"]
     expiry, qos, retained, payload = subprocess.check_output([*command, *options]).split(b" ", 3)
     assert (0 < int(expiry) <= 2, qos, retained) == (True, b"0", b"0")
@@ -128,7 +129,11 @@ def test_prometheus_scrapes_it_and_promtool_accepts_it(
     [(labels, rate)] = wait_for(lambda: server.query("rate(phased_samples_total[1m]) > 0"))
     assert labels["comm"] == 'a"\\\\n\\xff\\x1b[2J'
     assert rate < 110
-    assert len(server.query("phased_forecast")) == len(server.query("phased_forecast_phase")) == 4
+    assert (
+        len(server.query("phased_forecast"))
+        == len(server.query("phased_forecast_phase"))
+        == len(PREDICTORS)
+    )
 
 
 def test_every_series_is_documented(daemon, mosquitto, load, tmp_path):

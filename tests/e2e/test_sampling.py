@@ -87,7 +87,9 @@ def test_hardware_counts_agree_with_perf_stat(daemon, program, target, tmp_path)
     lines = [line.split(",") for line in done.stderr.splitlines()]
     for event in ("instructions", "cycles"):
         expected = sum(int(f[0]) for f in lines if f[0].isdigit() and event in f[2])
-        assert recorded(tmp_path / "r", event)[int(done.stdout)] == pytest.approx(expected, rel=0.03)
+        assert recorded(tmp_path / "r", event)[int(done.stdout)] == pytest.approx(
+            expected, rel=0.03
+        )
 
 
 def test_short_lived_threads_are_seen_by_name(stream, load, target):

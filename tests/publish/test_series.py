@@ -17,7 +17,9 @@ from tools.machines import Scrape
 class Exporter:
     def __init__(self, **settings):
         self.batch = Batch((CPU_TIME, WALL_TIME, "instructions", "cycles"), 256)
-        self.forecaster = Forecaster(self.batch, parse_metric("ipc"), predictors=["last"], headline="last")
+        self.forecaster = Forecaster(
+            self.batch, parse_metric("ipc"), predictors=["last"], headline="last"
+        )
         self.series = ForecastSeries(self.batch, [self.forecaster], Settings(**settings))
         self.slots = {}
 

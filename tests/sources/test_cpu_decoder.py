@@ -130,7 +130,9 @@ def test_a_busy_thread_has_a_sample_at_every_tick_however_they_jitter(machine):
         assert m.busy
 
 
-@pytest.mark.parametrize(("share", "cpu_ms", "wall_ms"), [(0.5, 10, 20), (0.2, 10, 50), (0.01, 1, 100)])
+@pytest.mark.parametrize(
+    ("share", "cpu_ms", "wall_ms"), [(0.5, 10, 20), (0.2, 10, 50), (0.01, 1, 100)]
+)
 def test_a_window_closes_at_10_ms_of_cpu_time_or_100_ms_of_wall_time(
     machine, share, cpu_ms, wall_ms
 ):

@@ -35,7 +35,9 @@ def test_kernel_threads_share_a_process_name_and_users_keep_their_slashes(tmp_pa
 
 
 def test_a_process_that_is_gone_has_its_parent_s_cgroup(tmp_path):
-    process(tmp_path, 5, b"make", cgroup=b"4:memory:/x/y/z/w/long\n1:name=systemd:/a.service\n0::/\n")
+    process(
+        tmp_path, 5, b"make", cgroup=b"4:memory:/x/y/z/w/long\n1:name=systemd:/a.service\n0::/\n"
+    )
     thread = Names(proc=Proc(str(tmp_path))).describe(6, 6, "cc", None, 5)
     assert thread == Thread(6, 6, "cc", "cc", "/a.service")
 

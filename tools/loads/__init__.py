@@ -43,7 +43,7 @@ class Load:
     def close(self) -> None:
         if self.process.returncode is None:
             os.killpg(self.pid, signal.SIGKILL)
-        self.process.communicate()
+        self.process.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
