@@ -12,11 +12,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from phased.batch import PERIOD_NS
-from phased.daemon.notify import Notifier
 from phased.daemon.sampling import Sampling
 from phased.daemon.service import Service
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import parse_metric
+from phased.notify import Notifier
 from phased.perf.events import Counters
 from phased.perf.meter import Meter
 from phased.perf.ring import Ring
