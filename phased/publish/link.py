@@ -34,6 +34,7 @@ class Link:
         self.tried = asyncio.Event()  # set once the first attempt has succeeded or failed
         self._loop = asyncio.get_running_loop()
         self._fd = -1
+        self._leaving = False
         self._closed = asyncio.Event()
         self._refusal: str | None = None
 
@@ -56,6 +57,8 @@ class Link:
             began = time.monotonic()
             problem = await self._session()
             self.tried.set()
+            if self._leaving:
+                await self._loop.create_future()
             if problem != self.problem:
                 log.warning("MQTT broker %s: %s; retrying", self.broker.url, problem)
             self.problem = problem
@@ -70,6 +73,7 @@ class Link:
 
     async def disconnect(self, patience: float = 0.5) -> None:
         """Leave without the will being published."""
+        self._leaving = True
         if client := self.client:
             client.disconnect()
             self.flush(client)

@@ -35,7 +35,7 @@ from tools.machines import Daemon, Mosquitto, program
 EVENTS = ("instructions", "cycles", "cache-misses", "branch-misses")
 SECONDS, HISTORY = 5, 5000  # the latter in samples: enough for every predictor to be full-grown
 FIRST_TID, KWORKER = 4_000_000, 3_999_999
-RING_BYTES = 1 << 18
+RING_BYTES = 1 << 19
 
 
 def phases(rng: np.random.Generator, ticks: int) -> np.ndarray:
