@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from phased import __version__
-from phased.cli import evaluate, govern, run, top, workload
+from phased.cli import doctor, evaluate, govern, run, top, workload
 from phased.errors import PhasedError, printable
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command(context_settings={"allow_interspersed_args": False})(top.top)
+app.command()(doctor.doctor)
 app.command()(evaluate.evaluate)
 app.add_typer(workload.app, name="workload")
 app.add_typer(govern.app, name="govern")

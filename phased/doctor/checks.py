@@ -1,0 +1,121 @@
+"""Every check in turn. One that fails skips those that would only repeat it."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from phased import settings as configuration
+from phased.doctor import kernel
+from phased.doctor.broker import broker
+from phased.doctor.findings import Finding, Roots
+from phased.doctor.frequency import frequency
+from phased.doctor.models import models
+from phased.doctor.port import port
+from phased.errors import PhasedError
+from phased.perf import probe
+from phased.settings import Settings
+
+Report = Iterator[tuple[str, Finding]]  # with the name of its check
+
+
+def examine(load: Callable[[], Settings], config: Path | None, roots: Roots) -> Report:
+    """`config` is the file that the user has named, if any."""
+    file = config or configuration.DEFAULT_CONFIG
+    try:
+        settings = load()
+    except PhasedError as error:
+        settings = None
+        yield "configuration", Finding.of(error, fix="`phased run --help` lists the settings.")
+    else:
+        yield from _check("configuration", _configuration(settings, file))
+    yield from _kernel(settings, roots)
+    if settings:
+        yield from _check("port", port(settings.listen))
+        yield from _check("broker", _broker(settings, file))
+        yield from _check("models", models(settings))
+    else:
+        yield from _skip("the configuration is wrong", "port", "broker", "models")
+    yield from _check("cpufreq", frequency(roots))
+
+
+def _check(name: str, findings: Iterable[Finding]) -> Report:
+    try:
+        for finding in findings:
+            yield name, finding
+    except PhasedError as error:
+        yield name, Finding.of(error)
+    except OSError as error:
+        summary = f"cannot check {error.filename or 'it'}: {error.strerror or error}"
+        yield name, Finding("failure", summary, "Put that right, or run the doctor as root.")
+
+
+def _skip(why: str, *names: str) -> Report:
+    return ((name, Finding("skipped", why)) for name in names)
+
+
+def _configuration(settings: Settings, file: Path) -> Iterator[Finding]:
+    if os.access(file, os.R_OK):
+        yield Finding("ok", f"{file} is valid")
+    elif os.path.lexists(file) or (file.parent.exists() and not os.access(file.parent, os.X_OK)):
+        fix = "Run the doctor as root, or make the file readable: it need hold no secret."
+        yield Finding("warning", f"cannot read {file}, so it is ignored", fix)
+    else:
+        yield Finding("ok", f"no {file}, so options, variables and defaults apply")
+    secret = settings.mqtt_password_file
+    if secret and os.access(secret, os.R_OK) and secret.stat().st_mode & stat.S_IROTH:
+        fix = f"Run `chmod o-r {secret}`."
+        yield Finding("warning", f"other users may read the MQTT password in {secret}", fix)
+    if settings.record and settings.record.is_file() and settings.record.stat().st_size:
+        fix = "Move it away, or set record to another name."
+        yield Finding(
+            "failure", f"{settings.record} exists, and a recording never replaces it", fix
+        )
+
+
+def _kernel(settings: Settings | None, roots: Roots) -> Report:
+    try:
+        counters, machine = probe.choose_counters(), probe.may_watch_machine()
+    except (PhasedError, OSError) as error:
+        replaying = bool(settings and settings.replay)  # which needs no counters
+        refusal = error if isinstance(error, PhasedError) else _unexpected(error)
+        yield "permissions", Finding.of(refusal, "warning" if replaying else "failure")
+        yield from _skip("nothing can be counted", "pmu", "limits")
+        if not replaying:
+            yield from _skip("nothing can be counted", "sampling")
+            return
+    else:
+        yield from _check("permissions", kernel.permissions(counters, machine, roots))
+        yield from _check("pmu", kernel.pmu(counters, roots))
+        per_cpu = machine and not (settings and settings.pid)
+        groups = max(len(settings.cgroup), 1) if settings else 1
+        yield from _check("limits", kernel.limits(counters, per_cpu, groups, roots))
+    if settings:
+        yield from _check("sampling", kernel.sampling(settings))
+    else:
+        yield from _skip("the configuration is wrong", "sampling")
+
+
+def _unexpected(error: OSError) -> PhasedError:
+    return PhasedError(
+        f"perf_event_open fails: {error.strerror}.\nSee whether `perf stat true` works here."
+    )
+
+
+def _broker(settings: Settings, file: Path) -> Iterator[Finding]:
+    if not settings.mqtt:
+        yield Finding("skipped", "mqtt is not set")
+        return
+    # systemd hands the service this password. It goes to the service's broker, and to no other.
+    secret = file.with_name("mqtt-password")
+    if file == configuration.DEFAULT_CONFIG and not settings.mqtt_password_file:
+        service = configuration.load({}, None, {})
+        same = (service.mqtt, service.mqtt_user) == (settings.mqtt, settings.mqtt_user)
+        if same and os.path.lexists(secret) and secret.stat().st_size:
+            if not os.access(secret, os.R_OK):
+                fix = "Run the doctor as root, or give --mqtt-password-file."
+                yield Finding("warning", f"not checked: cannot read the password in {secret}", fix)
+                return
+            settings = replace(settings, mqtt_password_file=secret)
+    yield from broker(settings)

@@ -1,0 +1,38 @@
+"""What a check says, and where it looks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from phased.errors import PhasedError
+
+# A failure stops phased from doing what its settings ask. With a warning, it runs but does less.
+Verdict = Literal["ok", "skipped", "warning", "failure"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    summary: str
+    fix: str | None = None
+
+    @classmethod
+    def of(cls, error: PhasedError, verdict: Verdict = "failure", fix: str = "") -> Self:
+        """An error's first line or sentence is its cause, and the rest its way out, if any."""
+        text = str(error)
+        cause, _, way_out = text.partition("\n" if "\n" in text else ". ")
+        return cls(verdict, cause.removesuffix("."), f"{way_out} {fix}".strip() or None)
+
+
+@dataclass(frozen=True)
+class Roots:
+    proc: Path = Path("/proc")
+    sys: Path = Path("/sys")
+    run: Path = Path("/run")
+
+    def read(self, name: str) -> str:
+        """A file under /proc, or nothing if this kernel lacks or hides it."""
+        try:
+            return (self.proc / name).read_text(errors="replace").strip()
+        except OSError:
+            return ""
