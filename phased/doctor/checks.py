@@ -23,12 +23,12 @@ Report = Iterator[tuple[str, Finding]]  # with the name of its check
 def examine(load: Callable[[], Settings], config: Path | None, roots: Roots) -> Report:
     """`config` is the file that the user has named, if any."""
     file = config or configuration.DEFAULT_CONFIG
+    settings: Settings | None = None
     try:
         settings = load()
     except PhasedError as error:
-        settings = None
         yield "configuration", Finding.of(error, fix="`phased run --help` lists the settings.")
-    else:
+    if settings:
         yield from _check("configuration", _configuration(settings, file))
     yield from _kernel(settings, roots)
     if settings:

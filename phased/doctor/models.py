@@ -18,7 +18,9 @@ def models(settings: Settings) -> Iterator[Finding]:
         )
         return
     store = Store(settings.models)
-    labels, live, others = store.labels(), [], []
+    labels = store.labels()
+    live: list[str] = []
+    others: list[str] = []
     for label in labels:
         try:
             recipe = store.model(label).recipe

@@ -18,6 +18,7 @@ THREAD_LINES = 2
 _BOLD, _DIM, _REVERSE = Style(bold=True), Style(dim=True), Style(reverse=True)
 _OBSERVED, _FORECAST = Style(color="cyan"), Style(color="yellow")
 _CLASS, _BEST = Style(color="magenta"), Style(color="green", bold=True)
+_CURSOR = Style(color="cyan", bold=True, reverse=True)
 _LEVELS = {
     "good": Style(color="green", bold=True),
     "doubtful": Style(color="yellow", bold=True),
@@ -110,7 +111,7 @@ def _thread(
     row: Row, predictors: list[str], top: float, cells: int, chosen: bool
 ) -> Iterator[Line]:
     (pid, tid, name), newest = row.key, row.newest
-    style = _REVERSE + _BOLD if chosen else _BOLD if row.rate >= 0.5 else _DIM
+    style = _CURSOR if chosen else _BOLD if row.rate >= 0.5 else _DIM
     yield [
         Segment(f"{tid:7} {fit(name, _NAME)}", style),
         Segment(f" {sparkline(row.observed, top, cells)} {number(newest.value)}", _OBSERVED),
@@ -185,7 +186,7 @@ def hosts(frame: Frame, cursor: int, width: int) -> Iterator[Line]:
     yield [Segment(fit(columns, width), _REVERSE)]
     for index, status in enumerate(frame.hosts):
         yield [
-            Segment(f" {fit(status.host, room)}", _REVERSE + _BOLD if index == cursor else None),
+            Segment(f" {fit(status.host, room)}", _CURSOR if index == cursor else None),
             Segment(f" {status.state:8}", _LEVELS["good" if status.state == "online" else "bad"]),
             Segment(f" {fit(status.source, 11)} {fit(', '.join(status.metrics), width)}"),
         ]
