@@ -44,6 +44,7 @@ class Blend(Predictor):
     _bets: cython.pointer[Bet]  # by turn
     _lesson: PerScale  # the neighbours behind the bet of turn 0
     _log_level: cython.double
+    _peak: cython.double
     _smooth: cython.double
     _error: cython.double  # the consensus's mean error: the unit of all that is learned
     _losses: PerExpert
@@ -83,8 +84,7 @@ class Blend(Predictor):
         found: cython.pointer[Neighbours] = cython.address(self._lesson[0])
         if self.turn:
             found = spare
-        for i in range(SCALES):
-            self._history.find(i, found + i)
+        self._history.find(found)
         self._consult(found, bet)
         self._combine(found, bet)
 
@@ -120,18 +120,8 @@ class Blend(Predictor):
     def _combine(self, found: cython.pointer[Neighbours], bet: cython.pointer[Bet]) -> cython.void:
         """Find the experts' consensus, and correct it."""
         losses = cython.declare(PerExpert)
-        best: cython.float = 1e30
-        self.spread = 1e30
+        best: cython.float = self._expect_losses(found, bet[0].last, losses)
         i: cython.int
-        scale: cython.int
-        for i in range(EXPERTS):
-            nearby: cython.double = 0
-            for scale in range(SCALES):
-                nearby += found[scale].errors[i] / SCALES
-            losses[i] = self._losses[i] + 2 * nearby
-            best = min(best, losses[i])
-            self.spread = min(self.spread, nearby)
-
         votes = cython.declare(Votes)
         weights = cython.declare(Votes)
         memset(votes, 0, cython.sizeof(Votes))
@@ -151,6 +141,30 @@ class Blend(Predictor):
 
     @cython.cfunc
     @cython.exceptval(check=False)
+    def _expect_losses(
+        self, found: cython.pointer[Neighbours], value: cython.double, losses: cython.p_float
+    ) -> cython.float:
+        """How badly each expert may do this time. Returns the least, and sets `spread`."""
+        # At a level that is new, the past is a poor guide, and only the last value is not misled.
+        novelty: cython.double = 1
+        scale: cython.int
+        for scale in range(SCALES):
+            novelty = min(novelty, found[scale].novelty)
+        handicap: cython.double = min(2 * novelty * value, 8 * self._error)
+        best: cython.float = 1e30
+        self.spread = 1e30
+        i: cython.int
+        for i in range(EXPERTS):
+            nearby: cython.double = 0
+            for scale in range(SCALES):
+                nearby += found[scale].errors[i] / SCALES
+            losses[i] = self._losses[i] + 2 * nearby + (0 if i == _LAST else handicap)
+            best = min(best, losses[i])
+            self.spread = min(self.spread, nearby)
+        return best
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
     def _leanings(self, bet: cython.pointer[Bet], out: cython.p_float) -> cython.void:
         """How far each expert stood from the consensus."""
         i: cython.int
@@ -163,7 +177,7 @@ class Blend(Predictor):
     ) -> cython.void:
         """Settle the bet that is due, and add the sample to the history."""
         # An error counts up to `most`, so that no outlier outweighs the samples after it.
-        self._log_level += 0.05 * (log(value + 1e-9) - self._log_level)
+        self._log_level += 0.05 * min(log(value + 1e-9) - self._log_level, 5.0)
         most: cython.double = 10 * self._error + 2 * exp(self._log_level)
         rate: cython.double = max(1.0 / (self.samples + 1), 0.2)
         self._smooth += rate * min(value + _TINY - self._smooth, most)
@@ -181,8 +195,11 @@ class Blend(Predictor):
         i: cython.int
         for i in range(self.channels):
             signals[i + 1] = side[i]
+        # An outlier must not come back as a forecast. A peak that recurs is believed by degrees.
+        believed: cython.double = min(self.outcome, 1.5 * self._peak + most)
+        self._peak = max(believed, 0.9997 * self._peak + _TINY)
         self.nbytes -= self._history.nbytes
-        self._history.push(self.outcome, errors, signals, self._weights)
+        self._history.push(believed, errors, signals, self._weights)
         self.nbytes += self._history.nbytes
 
     @cython.cfunc

@@ -92,9 +92,7 @@ def metric_values(
 ) -> NDArray[np.float64]:
     """The metric for each row of `counts`, whose columns are `events`, as a Forecaster sees it."""
     formula: _Formula = _Formula(metric, events, top_hz)
-    rows: DoubleRows = np.require(counts, np.float64, ["C", "W"])
-    if rows.shape[1] != len(events):
-        raise PhasedError(f"`counts` must have a column for each of the {len(events)} events.")
+    rows: DoubleRows = _rows(counts, events)
     cpus: Int32s = np.full(rows.shape[0], cpu, np.int32)
     result = np.empty(rows.shape[0])
     values: Doubles = result
@@ -102,6 +100,24 @@ def metric_values(
     for row in range(rows.shape[0]):
         values[row] = formula.value(cython.address(rows[row, 0]), cpus[row])
     return result
+
+
+def side_values(metric: Metric, events: Sequence[str], counts: ArrayLike) -> NDArray[np.float64]:
+    """The side channels that a Forecaster would give its predictors with each row of `counts`."""
+    formula: _Formula = _Formula(metric, events, None)
+    rows: DoubleRows = _rows(counts, events)
+    result = np.empty((rows.shape[0], MAX_CHANNELS))
+    sides: DoubleRows = result
+    row: cython.Py_ssize_t
+    for row in range(rows.shape[0]):
+        formula.side(cython.address(rows[row, 0]), cython.address(sides[row, 0]))
+    return result[:, : formula.channels]
+
+
+def _rows(counts: ArrayLike, events: Sequence[str]) -> NDArray[np.float64]:
+    if np.shape(counts)[1:] != (len(events),):
+        raise PhasedError(f"`counts` must have a column for each of the {len(events)} events.")
+    return np.require(counts, np.float64, ["C", "W"])
 
 
 @cython.final

@@ -13,10 +13,11 @@ cdef class History:
     cdef short* _distances
 
     cdef int push(self, double outcome, float* errors, float* signals, float* weights) except -1
-    cdef void find(self, int scale, Neighbours* found) noexcept
+    cdef void find(self, Neighbours* found) noexcept
+    cdef void _describe(self, int* keys, int count, Neighbours* found) noexcept
     cdef short _encode(self, int signal, float value) noexcept
     cdef void _compare(self, float* weights) noexcept
-    cdef int _nearest(self, int scale, int* keys) noexcept
+    cdef void _rank(self, int scale, int* keys) noexcept
     cdef short* _row(self, int scale) noexcept
     cdef int _place(self, int lag) noexcept
     cdef int _grow(self) except -1

@@ -14,16 +14,19 @@ from cython.cimports.phased.forecast.layout import (
     LANES,
     LENGTH,
     SCALES,
+    STRETCH,
     VOTES,
     Keys,
     Lanes,
     Neighbours,
     PerByte,
     PerExpert,
-    PerLag,
     PerSignal,
+    Rankings,
     Record,
     Shares,
+    Stretch,
+    prefetch,
 )
 
 _STEPS = cython.declare(cython.float, 512)  # codes per octave of a signal
@@ -87,10 +90,24 @@ class History:
         self._compare(weights)
         return 0
 
-    def find(self, scale: cython.int, found: cython.pointer[Neighbours]) -> cython.void:
-        """The neighbours at a time scale, among the moments whose outcome is known."""
-        keys = cython.declare(Keys)
-        count: cython.int = self._nearest(scale, keys)
+    def find(self, found: cython.pointer[Neighbours]) -> cython.void:
+        """The neighbours at each time scale, among the moments whose outcome is known."""
+        keys = cython.declare(Rankings)
+        count: cython.int = min(max(self._size - self._horizon, 0), VOTES)
+        scale: cython.int
+        k: cython.int
+        for scale in range(SCALES):
+            self._rank(scale, keys[scale])
+            for k in range(count):
+                lag: cython.int = keys[scale][k] & 0xFFFF
+                prefetch(self._records + self._place(lag))
+                prefetch(self._records + self._place(lag - self._horizon))
+        for scale in range(SCALES):
+            self._describe(keys[scale], count, found + scale)
+
+    def _describe(
+        self, keys: cython.p_int, count: cython.int, found: cython.pointer[Neighbours]
+    ) -> cython.void:
         memset(found, 0, cython.sizeof(Neighbours))
         total: cython.float = 0
         k: cython.int
@@ -117,6 +134,11 @@ class History:
                 found[0].gap[i][k] = codes[self._head] - codes[then]
         memcpy(found[0].errors, errors, cython.sizeof(PerExpert))
 
+        found[0].novelty = _STEPS
+        for k in range(min(count, 3)):
+            found[0].novelty = min(found[0].novelty, fabs(found[0].gap[0][k]))
+        found[0].novelty *= 0.693 / _STEPS  # ln 2
+
         most: cython.float = 4
         for i in range(self._signals):
             gaps: cython.p_float = found[0].gap[i]
@@ -140,21 +162,30 @@ class History:
 
     def _compare(self, weights: cython.p_float) -> cython.void:
         """Fold the newest sample's distance from each older one into the averages."""
-        distance = cython.declare(PerLag)
-        memset(distance, 0, 2 * self._size)
-        unwrapped: cython.int = min(self._size, self._room - self._head)
+        steps = cython.declare(Keys)
         i: cython.int
         for i in range(self._signals):
-            codes: cython.p_short = self._codes + i * self._room
             gain: cython.float = 16 * _UNIT * weights[i] * self._per_deviation[i]
-            step: cython.int = cython.cast(cython.int, min(gain + 1, 65535))
-            _add_gaps(distance, codes + self._head, unwrapped, codes[self._head], step)
-            _add_gaps(distance + unwrapped, codes, self._size - unwrapped, codes[self._head], step)
-        for i in range(SCALES):
-            _fade(self._row(i), distance, self._size, _KEEP[i])
+            steps[i] = cython.cast(cython.int, min(gain + 1, 65535))
+        # Other threads have had the cache since the last sample. Going through all rows a stretch
+        # at a time lets the next stretch arrive from memory meanwhile.
+        distance = cython.declare(Stretch)
+        lag: cython.int = 0
+        while lag < self._size:
+            place: cython.int = self._place(lag)
+            count: cython.int = min(STRETCH, self._size - lag, self._room - place)
+            memset(distance, 0, 2 * count)
+            for i in range(self._signals):
+                codes: cython.p_short = self._codes + i * self._room
+                _fetch_stretch(codes + self._place(lag + count))
+                _add_gaps(distance, codes + place, count, codes[self._head], steps[i])
+            for i in range(SCALES):
+                _fetch_stretch(self._row(i) + lag + count)
+                _fade(self._row(i) + lag, distance, count, _KEEP[i])
+            lag += count
 
-    def _nearest(self, scale: cython.int, keys: cython.p_int) -> cython.int:
-        """Sort `distance << 16 | lag` of the nearest lags into `keys`; return how many to use.
+    def _rank(self, scale: cython.int, keys: cython.p_int) -> cython.void:
+        """Sort `distance << 16 | lag` of the nearest lags into `keys`.
 
         Only the best lag of each residue modulo 31 competes. A prime spreads the multiples of
         nearly any period over all residues; the 32nd lane only fills the vectors.
@@ -184,7 +215,6 @@ class History:
                 rank[lane] += unsorted[other] < unsorted[lane]
         for lane in range(31):
             keys[rank[lane]] = unsorted[lane]
-        return min(max(self._size - self._horizon, 0), VOTES)
 
     def _row(self, scale: cython.int) -> cython.p_short:
         """A time scale's distances, followed by at least `LANES` of `_FAR`."""
@@ -222,6 +252,15 @@ class History:
 
 @cython.cfunc
 @cython.exceptval(check=False)
+def _fetch_stretch(start: cython.p_short) -> cython.void:
+    """Only a hint, which may reach past the end of a row."""
+    line: cython.int
+    for line in range(STRETCH // 32):
+        prefetch(start + 32 * line)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
 def _add_gaps(
     distance: cython.p_ushort,
     codes: cython.p_short,
@@ -236,7 +275,7 @@ def _add_gaps(
         above: cython.short = codes[lag] - now
         below: cython.short = -above
         gap: cython.short = max(above, below)
-        gap = min(gap, most)
+        gap = min(gap, most)  # GCC 12 does not vectorise this nested in the line above
         scaled: cython.ushort = gap * step
         distance[lag] += scaled >> 4
 

@@ -2,6 +2,9 @@
 
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch" (const void* address)
+
 ctypedef double PerBin[20]
 ctypedef double PerOrder[12]
 ctypedef double PerChannel[4]
@@ -29,7 +32,8 @@ cdef enum:
     VOTES = 12  # neighbours per time scale
     EXPERTS = 8
     LANES = 32
-    LENGTH = 3072  # samples of history
+    LENGTH = 2560  # samples of history
+    STRETCH = 128  # lags that are compared at a time
 
 ctypedef float PerSignal[SIGNALS]
 ctypedef float PerExpert[EXPERTS]
@@ -37,7 +41,8 @@ ctypedef float Votes[VOTES]
 ctypedef float PerByte[256]
 ctypedef short Lanes[LANES]
 ctypedef int Keys[LANES]
-ctypedef unsigned short PerLag[LENGTH]
+ctypedef Keys Rankings[SCALES]
+ctypedef unsigned short Stretch[STRETCH]
 ctypedef unsigned short Shares[SCALES]
 
 # What a past sample turned out to be, and each expert's error on it, on a log scale.
@@ -52,6 +57,7 @@ cdef struct Neighbours:
     Votes before  # the outcome that was known then
     Votes gap[SIGNALS]  # now minus then, in mean deviations
     PerExpert errors  # each expert's mean error on what followed
+    float novelty  # how far, as a share, the metric is from the best of the nearest three
 
 ctypedef Neighbours PerScale[SCALES]
 ctypedef PerSignal Slopes[SCALES]

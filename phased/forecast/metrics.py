@@ -1,10 +1,13 @@
 """What is forecast: a ratio of two counts, and the other counts that say something about it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from phased.batch import CPU_TIME, WALL_TIME
 from phased.errors import PhasedError, printable
+
+_EVENT = re.compile(r"[^/]+(/[^/]+/\w*)?")  # a name may hold slashes, as cpu/event=0x3c/u does
 
 MISS_CYCLES = 100.0  # what a last-level miss costs at the top frequency
 STALL_CEILING = 0.9
@@ -71,7 +74,6 @@ def side_channels(metric: Metric, events: Sequence[str]) -> list[tuple[str, str]
 
 
 def _ratio(name: str, events: Sequence[str]) -> Metric:
-    # An event's own name may hold slashes, as cpu/event=0x3c/ does.
     splits = [(name[:i].strip(), name[i + 1 :].strip()) for i, c in enumerate(name) if c == "/"]
     splits = [split for split in splits if all(split)]
     if not splits:
@@ -79,7 +81,9 @@ def _ratio(name: str, events: Sequence[str]) -> Metric:
             f"there is no metric named '{printable(name)}'. Choose from {', '.join(METRICS)}, "
             "or give a ratio such as branch-misses/instructions."
         )
-    split = max(splits, key=lambda pair: sum((e in events) + (e.count("/") != 1) for e in pair))
+    split = max(
+        splits, key=lambda pair: sum(e in events or bool(_EVENT.fullmatch(e)) for e in pair)
+    )
     ipc = METRICS["ipc"]
     return Metric(name, *split, maximum=ipc.maximum if split == ("instructions", "cycles") else 1.0)
 

@@ -73,6 +73,8 @@ class Predictor:
 
     def run(self, values: ArrayLike, side: ArrayLike | None = None) -> Forecasts:
         """`update` with each value in turn. Element t of the result was made after seeing t."""
+        if np.ndim(values) != 1:
+            raise PhasedError(f"`values` must have one dimension, not {np.ndim(values)}.")
         series: Doubles = np.require(values, np.float64, ["C", "W"])
         size: cython.Py_ssize_t = series.shape[0]
         if ((size, 0) if side is None else np.shape(side)) != (size, self.channels):
@@ -92,6 +94,8 @@ class Predictor:
 
     def observe(self, value: cython.double, side: cython.p_double) -> cython.int:
         """`update`, for compiled callers."""
+        if self._pending == cython.NULL:
+            raise TypeError("this predictor was never initialised")
         self.error = NAN
         if not 0 <= value < INFINITY:
             return 0

@@ -32,13 +32,15 @@ class SMM(BinPredictor):
     _order: cython.int
     _estimator: cython.int
     _capacity: cython.uint
-    _lifetime: cython.uint  # counts are halved when this many samples stand behind them
+    _age: cython.uint
+    _lifetime: cython.uint  # counts are halved at this age
     _size: cython.uint
     _room: cython.uint
     _patterns: cython.pointer[Pattern]
     _cursors: cython.p_uint  # `order` contexts per turn, by length; 0 past the first is "none"
     _contexts: cython.p_uint  # the newest sample's share of `_cursors`
     _lambdas: PerOrder
+    _leader: cython.int  # the most probable bin at the last `_distribute`; -1 for a tie
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class SMM(BinPredictor):
         self._estimator = ESTIMATORS.index(estimator)
         self._capacity = capacity or 2**30
         # Without ageing, yesterday's patterns would hold a bounded model against today's.
-        self._lifetime = 2**16 if capacity else 2**31
+        self._lifetime = 2**16 if capacity else 2**30
         self._size = 1
         self._contexts = self._cursors = cython.cast(
             cython.p_uint, self.resize(cython.NULL, 0, 4 * order * horizon)
@@ -90,6 +92,8 @@ class SMM(BinPredictor):
 
         mass = cython.declare(PerBin)
         self._distribute(mass, False)
+        if self._leader >= 0:
+            return self._leader
         best: cython.int = newest
         b: cython.int
         for b in range(_BINS):
@@ -110,13 +114,14 @@ class SMM(BinPredictor):
         memset(mass, 0, cython.sizeof(PerBin))
         left: cython.double = 1
         leader: cython.int = 0
+        most: cython.double = 0
         second: cython.double = 0  # the runner-up's mass
         length: cython.int
         for length in range(self._order - 1, -1, -1):
             first: cython.uint = self._first_follower(length)
             if not first:
                 continue
-            total: cython.double = 0
+            total: cython.uint = 0
             distinct: cython.int = 0
             index: cython.uint = first
             while index:
@@ -131,13 +136,14 @@ class SMM(BinPredictor):
             index = first
             while index:
                 b: cython.int = patterns[index].bin
-                mass[b] += unit * (patterns[index].count - discount)
-                if b != leader:
-                    second = max(second, min(mass[leader], mass[b]))
-                    leader = b if mass[b] > mass[leader] else leader
+                share: cython.double = mass[b] + unit * (patterns[index].count - discount)
+                second = second if b == leader else max(second, min(most, share))
+                leader = b if share > most else leader
+                mass[b], most = share, max(most, share)
                 index = patterns[index].sibling
-            if self._estimator == _ADD_ONE or (not exact and mass[leader] - second > left):
+            if self._estimator == _ADD_ONE or (not exact and most - second > left):
                 break
+        self._leader = leader if most > second else -1
         return left
 
     @cython.cfunc
@@ -196,8 +202,9 @@ class SMM(BinPredictor):
                 self._patterns[index].count += 1
             if length + 1 < self._order:
                 self._contexts[length + 1] = index
-        self._patterns[0].count += 1
-        if self._patterns[0].count == self._lifetime:
+        self._age += 1
+        if self._age >= self._lifetime:
+            self._age = 0
             for index in range(self._size):
                 self._patterns[index].count -= self._patterns[index].count // 2
 
@@ -227,6 +234,7 @@ class SMM(BinPredictor):
     def _make_room(self) -> cython.void:
         if self._room == self._capacity:
             self._prune(self._survival_threshold())
+            self._age += self._capacity  # a crowded model ages faster
             return
         room: cython.uint = min(max(2 * self._room, 32), self._capacity)
         size: cython.Py_ssize_t = cython.sizeof(Pattern)

@@ -2,6 +2,8 @@ from typing import TypeAlias
 
 from cython import pointer
 
+def prefetch(address: object) -> None: ...
+
 PerBin: TypeAlias = pointer[float]
 PerOrder: TypeAlias = pointer[float]
 PerChannel: TypeAlias = pointer[float]
@@ -33,6 +35,7 @@ VOTES: int
 EXPERTS: int
 LANES: int
 LENGTH: int
+STRETCH: int
 
 PerSignal: TypeAlias = pointer[float]
 PerExpert: TypeAlias = pointer[float]
@@ -40,7 +43,8 @@ Votes: TypeAlias = pointer[float]
 PerByte: TypeAlias = pointer[float]
 Lanes: TypeAlias = pointer[int]
 Keys: TypeAlias = pointer[int]
-PerLag: TypeAlias = pointer[int]
+Rankings: TypeAlias = pointer[Keys]
+Stretch: TypeAlias = pointer[int]
 Shares: TypeAlias = pointer[int]
 
 class Record:
@@ -53,6 +57,7 @@ class Neighbours:
     before: Votes
     gap: pointer[Votes]
     errors: PerExpert
+    novelty: float
 
 PerScale: TypeAlias = pointer[Neighbours]
 Slopes: TypeAlias = pointer[PerSignal]

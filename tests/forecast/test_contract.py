@@ -1,0 +1,165 @@
+"""What every predictor in the registry must do."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from phased.errors import PhasedError
+from phased.forecast import MAX_HORIZON, PREDICTORS, create
+from phased.forecast.predictor import Predictor
+
+every_predictor = pytest.mark.parametrize("name", PREDICTORS)
+some_horizons = pytest.mark.parametrize("horizon", [1, 7])
+
+
+def phases(size, seed=0):
+    random = np.random.default_rng(seed)
+    values = np.resize([0.6, 0.6, 2.1, 3.4, 1.4], size) * random.lognormal(0, 0.1, size)
+    return values, random.lognormal(size=(size, 2))
+
+
+@every_predictor
+@some_horizons
+def test_an_array_is_its_samples_one_by_one(name, horizon):
+    values, side = phases(500)
+    whole = create(name, horizon=horizon, channels=2).run(values, side)
+    single = create(name, horizon=horizon, channels=2)
+    rows = [
+        (single.update(v, s), single.low, single.high) for v, s in zip(values, side, strict=True)
+    ]
+    assert np.array_equal(np.transpose(rows), whole)
+
+
+@every_predictor
+@some_horizons
+def test_the_future_changes_nothing(name, horizon):
+    values, _ = phases(600)
+    other = np.concatenate([values[:400], 100 * values[400:]])
+    first, second = (np.array(create(name, horizon=horizon).run(v)) for v in (values, other))
+    assert np.array_equal(first[:, :400], second[:, :400])
+    assert not np.array_equal(first, second)
+
+
+@every_predictor
+@pytest.mark.parametrize("gap", [np.nan, np.inf, -1.0])
+def test_a_gap_changes_nothing(name, gap):
+    values, _ = phases(300)
+    holed = np.insert(values, [0, 50, 50, 200], gap)
+    forecasts = create(name).run(holed).forecast
+    assert np.isnan(forecasts[0])
+    assert forecasts[51] == forecasts[52] == forecasts[50]
+    assert np.array_equal(np.delete(forecasts, [0, 51, 52, 203]), create(name).run(values).forecast)
+
+
+@every_predictor
+@some_horizons
+def test_error_is_against_the_mean_of_the_next_samples(name, horizon):
+    values, _ = phases(100)
+    predictor = create(name, horizon=horizon)
+    forecasts, errors = np.transpose([(predictor.update(v), predictor.error) for v in values])
+    assert np.isnan(errors[:horizon]).all()
+    expected = [abs(forecasts[t] - values[t + 1 :][:horizon].mean()) for t in range(100 - horizon)]
+    assert errors[horizon:] == pytest.approx(expected)
+
+
+@every_predictor
+@pytest.mark.parametrize("level", [0.0, 1 / 3, 1.0, 1e9])
+def test_a_constant_is_forecast_exactly(name, level):
+    forecast, low, high = create(name).run(np.full(4000, level))
+    assert (forecast == level).all()
+    assert high[-1] - low[-1] < 1e-9
+
+
+@every_predictor
+@pytest.mark.parametrize("horizon", [1, 3, MAX_HORIZON])
+@pytest.mark.parametrize("seed", range(3))
+def test_forecasts_are_finite_ordered_and_not_negative_on_any_input(name, horizon, seed):
+    random = np.random.default_rng(seed)
+    odd = [0, 5e-324, 1e-40, 1e-9, 1, 1e9, 1e30, 1.7e308]
+    values, _ = phases(6000, seed)
+    values *= np.repeat(random.choice([0, 1e-30, 1, 1, 1e20], 20), 300)
+    values = np.where(random.random(6000) < 0.05, random.choice(odd, 6000), values)
+    side = random.choice([*odd, np.nan, np.inf, -np.inf, -1], (6000, 4))
+    forecast, low, high = create(name, horizon=horizon, channels=4).run(values, side)
+    assert ((low >= 0) & (low <= forecast) & (forecast <= high) & np.isfinite(high)).all()
+
+
+@every_predictor
+@some_horizons
+@pytest.mark.parametrize("noise", ["normal", "exponential", "standard_cauchy"])
+def test_the_interval_holds_four_outcomes_in_five(name, horizon, noise):
+    values = np.abs(2 + 0.2 * getattr(np.random.default_rng(1), noise)(size=4000))
+    _, low, high = create(name, horizon=horizon).run(values)
+    outcomes = np.convolve(values, np.ones(horizon) / horizon, "valid")[1:]
+    assert 0.76 < np.mean((low[:-horizon] <= outcomes) & (outcomes <= high[:-horizon])) < 0.84
+
+
+@pytest.mark.parametrize("horizon", [1, MAX_HORIZON])
+def test_memory_starts_small_and_levels_off(horizon):
+    random = np.random.default_rng(0)
+    predictors = [create(name, horizon=horizon, channels=4) for name in PREDICTORS]
+    sizes = []
+    for samples in (3, 6000, 6000):
+        for predictor in predictors:
+            values = np.repeat(random.uniform(0, 5, samples), horizon)[:samples]
+            predictor.run(values, random.random((samples, 4)))
+        sizes.append(sum(predictor.nbytes for predictor in predictors))
+    assert sizes[0] < 6000 + 250 * horizon
+    assert sizes[2] <= min(sizes[1] + 100, 256 * 1024)
+
+
+@every_predictor
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"maximum": 0}, "--max"),
+        ({"maximum": np.nan}, "--max"),
+        ({"horizon": 0}, "horizon"),
+        ({"horizon": MAX_HORIZON + 1}, "horizon"),
+        ({"horizon": 10**30}, "horizon"),
+        ({"channels": 5}, "side channels"),
+    ],
+)
+def test_bad_settings_are_named(name, settings, named):
+    with pytest.raises(PhasedError, match=named):
+        create(name, **settings)
+
+
+@every_predictor
+def test_inputs_of_the_wrong_shape_are_refused(name):
+    predictor = create(name, channels=2)
+    with pytest.raises(PhasedError, match="2 side values"):
+        predictor.update(1.0, [1.0])
+    with pytest.raises(PhasedError, match="3 rows and 2 columns"):
+        predictor.run([1, 2, 3], np.ones((2, 2)))
+    with pytest.raises(PhasedError, match="one dimension"):
+        predictor.run(np.ones((3, 2)))
+    assert predictor.samples == 0
+
+
+@every_predictor
+def test_any_sequence_of_numbers_will_do(name):
+    frozen = np.arange(20.0)[::2]
+    frozen.flags.writeable = False
+    assert np.array_equal(create(name).run(frozen), create(name).run(range(0, 20, 2)))
+    assert create(name).run([]).forecast.shape == (0,)
+
+
+@every_predictor
+def test_a_predictor_that_was_never_initialised_refuses_samples(name):
+    kind = type(create(name))
+    with pytest.raises(TypeError, match="initialised"):
+        kind.__new__(kind).update(1.0)
+    assert issubclass(kind, Predictor)
+
+
+def test_an_unknown_name_gets_the_known_ones():
+    with pytest.raises(PhasedError, match="last, table, smm, blend"):
+        create("arima")
+
+
+def test_the_names_can_be_had_without_numpy():
+    code = "import sys; from phased.forecast import PREDICTORS; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
