@@ -153,7 +153,9 @@ def limits(counters: Counters, per_cpu: bool, groups: int, roots: Roots) -> Iter
         summary = f"rings want {memory >> 10:,} KiB locked, but the limit is {lockable / 1024:,.0f}"
         yield Finding("warning", f"{summary}; smaller ones lose records sooner", more_memory)
     if descriptors >= files and lockable >= memory:
-        yield Finding("ok", f"enough descriptors and locked memory for {cpus} CPUs")
+        yield Finding(
+            "ok", f"enough descriptors and locked memory for {cpus} CPU{'s' * (cpus > 1)}"
+        )
 
 
 def _limit(roots: Roots, name: str, *, hard: bool) -> float:

@@ -22,21 +22,20 @@ _RUN, _VALUE, _FORECAST, _LOW, _HIGH, _PREDICTORS = range(6)
 
 
 class Track:
-    __slots__ = ("age", "fresh", "idle", "key", "level", "load", "newest", "rate", "samples", "sum")
+    __slots__ = ("age", "fresh", "idle", "key", "level", "load", "newest", "ns", "rate", "samples")
 
     def __init__(self, key: Key, newest: ThreadForecast) -> None:
         self.key, self.newest = key, newest
         self.samples = array("f")
-        self.fresh, self.sum = 0, 0.0  # the number and sum of the values since the last sweep
+        self.fresh = self.ns = 0  # samples and their CPU time, since the last sweep
         self.rate = self.load = self.age = self.idle = 0.0
         self.level = -math.inf  # the load in coarse steps, so that like threads keep their order
 
 
 class Board:
-    def __init__(self, metric: str, horizon: int) -> None:
+    def __init__(self, horizon: int) -> None:
         self.tracks: dict[Key, Track] = {}
         self.missed = 0  # messages
-        self._timed = metric == "utilization"
         self._horizon = horizon
         self._predictors: tuple[str, ...] = ()
         self._seq: int | None = None
@@ -63,7 +62,7 @@ class Board:
             track = tracks.get(key) or self._admit(key, row)
             track.newest = row
             track.fresh += 1
-            track.sum += row.value
+            track.ns += row.cpu_ns or PERIOD_NS  # a replayed file may not say
             samples = track.samples
             samples.fromlist(
                 [run, row.value, row.forecast, row.low, row.high, *row.predictors.values()]
@@ -84,16 +83,12 @@ class Board:
             if track.idle > IDLE_SECONDS:
                 del self.tracks[track.key]
                 continue
-            rate = track.fresh / seconds
-            # A sample is 10 ms of CPU time at most. Only utilization tells when it was less.
-            load = rate * PERIOD_NS / 1e9
-            if self._timed and track.fresh:
-                load = min(load, track.sum / track.fresh)
+            rate, load = track.fresh / seconds, track.ns / 1e9 / seconds
             weight = min(seconds / min(track.age, _SMOOTHING_SECONDS), 1)
             track.rate += weight * (rate - track.rate)
             track.load += weight * (load - track.load)
             track.level = round(5 * math.log(track.load)) if track.load > 0 else -math.inf
-            track.fresh, track.sum = 0, 0.0
+            track.fresh = track.ns = 0
 
     def error(self, track: Track) -> float:
         """The headline forecast's mean absolute error, or -1 before any is settled."""
@@ -118,6 +113,7 @@ class Board:
             track.newest,
             workload,
             track.rate,
+            track.load,
             observed,
             forecast,
             scored,
@@ -140,7 +136,9 @@ class Board:
     def _admit(self, key: Key, row: ThreadForecast) -> Track:
         if len(self.tracks) >= MAX_TRACKS:
             # Many at once, so that a storm of forks costs one sort for many.
-            by_activity = sorted(self.tracks.values(), key=lambda track: track.rate + track.fresh)
+            by_activity = sorted(
+                self.tracks.values(), key=lambda track: track.load + track.ns / 1e9
+            )
             for track in by_activity[: MAX_TRACKS // 8]:
                 del self.tracks[track.key]
         track = self.tracks[key] = Track(key, row)

@@ -42,7 +42,7 @@ class Feed(ABC):
 
     def follow(self, daemon: Status | None) -> None:
         self.daemon = daemon
-        self.boards = {m: Board(m, daemon.horizon) for m in daemon.metrics} if daemon else {}
+        self.boards = {m: Board(daemon.horizon) for m in daemon.metrics} if daemon else {}
         self._swept = time.monotonic()
 
     def add(self, message: Forecasts) -> None:

@@ -40,7 +40,7 @@ q                           quit
 
 OBSERVED    a cell for each sample, the newest on the right, then its value
 FORECAST    under each sample what had been forecast for it, then the next one
-RATE        samples a second: 100 for a thread that keeps a CPU busy
+CPU         the share of one CPU that the thread has lately used
 PHASE       the next forecast's bin, from 0 to 19
 MEAN ERROR  absolute, over the thread's last 400 samples; the least is green
 CLASS       the program that the process's memory accesses resemble"""
@@ -95,7 +95,7 @@ def threads(frame: Frame, cursor: int, width: int) -> Iterator[Line]:
     top = ceiling(values, frame.scale.max if frame.scale else 1)
     names = "".join(f" {fit(name.rjust(5), 5)}" for name in predictors)
     for ids, name, chart, figure, rate, errors in (
-        ("TID", "NAME", f"OBSERVED, 0 to {top:.3g}", "NOW", "RATE", " MEAN ERROR"),
+        ("TID", "NAME", f"OBSERVED, 0 to {top:.3g}", "NOW", "CPU", " MEAN ERROR"),
         ("PID", "CLASS", "FORECAST", "NEXT", "PHASE", names),
     ):
         text = f"{ids:>7} {name:{_NAME}} {fit(chart, cells)} {figure:>5} {rate:>6}{errors}"
@@ -115,7 +115,7 @@ def _thread(
     yield [
         Segment(f"{tid:7} {fit(name, _NAME)}", style),
         Segment(f" {sparkline(row.observed, top, cells)} {number(newest.value)}", _OBSERVED),
-        Segment(f" {_rate(row.rate):>6}"),
+        Segment(f" {_share(row):>6}"),
         *(
             Segment(f" {number(row.errors[p])}", _BEST if _is_best(row, p) else None)
             for p in predictors
@@ -136,9 +136,9 @@ def detail(frame: Frame, width: int, height: int) -> Iterator[Line]:
         return
     row = frame.rows[0]
     (pid, tid, name), newest = row.key, row.newest
-    cpu = f"  cpu {newest.cpu}" if newest.cpu >= 0 else ""
+    cpu = f" on CPU {newest.cpu}" if newest.cpu >= 0 else ""
     found = f"  class {_label(row)} ({row.workload.confidence:.0%})" if row.workload else ""
-    title = f" {name}  pid {pid}  tid {tid}{cpu}  {_rate(row.rate)}{found}"
+    title = f" {name}  pid {pid}  tid {tid}  {_share(row)}{cpu}{found}"
     yield [Segment(fit(title, width), _REVERSE + _BOLD)]
 
     cells = width - _AXIS
@@ -204,10 +204,10 @@ def _is_best(row: Row, predictor: str) -> bool:
     return predictor in row.errors and row.errors[predictor] == min(row.errors.values())
 
 
-def _rate(rate: float) -> str:
-    if rate >= 9999:
-        return f"{min(rate / 1000, 999):.0f}k/s"
-    return f"{rate:.0f}/s" if rate >= 0.5 else "idle"
+def _share(row: Row) -> str:
+    if row.rate < 0.5:
+        return "idle"
+    return f"{max(row.load, 0):.1%}" if row.load < 0.0995 else f"{min(row.load, 999):.0%}"
 
 
 def _count(count: int, noun: str) -> str:

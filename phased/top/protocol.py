@@ -31,6 +31,7 @@ class Row(Struct):
     newest: ThreadForecast
     workload: Workload | None
     rate: float  # samples a second
+    load: float  # the share of a CPU
     observed: list[float]  # oldest first; at a horizon of K, means of K samples
     forecast: list[float]  # what had been forecast for each; NaN if that is not known
     scored: int  # forecasts behind the next two

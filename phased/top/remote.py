@@ -15,7 +15,7 @@ from phased.forecast import MAX_HORIZON
 from phased.publish import messages
 from phased.publish.broker import Broker
 from phased.publish.link import Link
-from phased.publish.messages import VERSION, Forecasts, Status, Workload
+from phased.publish.messages import VERSION, Classes, Forecasts, Status, Workload
 from phased.top.board import MAX_TRACKS
 from phased.top.feed import Feed
 from phased.top.protocol import Frame, Query, State
@@ -139,7 +139,8 @@ class Remote(Feed):
         self.classes.clear()
         topics = {messages.status_topic("+")}
         if host:  # that host alone: a fleet's forecasts would swamp us
-            topics |= {messages.forecast_topic(host, "") + "#", messages.workload_topic(host)}
+            topics |= {messages.workload_topic(host), messages.classes_topic(host)}
+            topics.add(messages.forecast_topic(host, "") + "#")
         self._link.want(topics)
 
     def _receive(self, topic: str, payload: bytes) -> None:
@@ -152,6 +153,9 @@ class Remote(Feed):
             elif kind == "forecast":
                 self.add(msgspec.json.decode(payload, type=Forecasts))
                 self._heard = time.monotonic()
+            elif kind == "classes":
+                present = msgspec.json.decode(payload, type=Classes).processes
+                self.classes = {found.pid: found for found in present[-MAX_TRACKS:]}
             else:
                 self._take_class(msgspec.json.decode(payload, type=Workload))
         except (msgspec.DecodeError, ValueError):

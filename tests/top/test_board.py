@@ -22,7 +22,7 @@ def test_errors_are_those_that_the_predictors_count_themselves(horizon, samples)
     batch = Batch(("instructions", "cycles"), 1)
     batch.threads[0], batch.size = Thread(1, 1, "work", "work"), 1
     forecaster = Forecaster(batch, METRICS["ipc"], horizon=horizon)
-    composer, board, errors = Composer("a", batch, forecaster), Board("ipc", horizon), []
+    composer, board, errors = Composer("a", batch, forecaster), Board(horizon), []
     for value in np.random.default_rng(samples).uniform(0, 4, samples):
         batch.counts[0] = value, 1
         forecaster.update()
@@ -43,7 +43,7 @@ def test_errors_are_those_that_the_predictors_count_themselves(horizon, samples)
 
 @pytest.mark.parametrize("paused", [False, True])
 def test_no_forecast_is_scored_across_missed_messages(make, paused):
-    board = Board("ipc", 1)
+    board = Board(1)
     for seq, value in [(1, 1), (2, 1), (6, 4), (7, 4)]:
         if paused and seq == 6:
             board.interrupt()
@@ -55,24 +55,25 @@ def test_no_forecast_is_scored_across_missed_messages(make, paused):
 
 
 def test_a_restarted_daemon_starts_afresh(make):
-    board = Board("ipc", 1)
+    board = Board(1)
     for seq in (50, 51, 52, 1):
         board.add(make.message(seq, make.sample()))
     assert (only_row(board).scored, board.missed) == (0, 0)
 
 
-def test_utilization_tells_light_threads_apart(make):
-    board = Board("utilization", 1)
+def test_load_is_cpu_time_or_else_a_period_for_each_sample(make):
+    board, threads = Board(1), [make.sample(tid) for tid in (1, 2, 3)]
+    threads[0].cpu_ns, threads[1].cpu_ns = 100_000, 8_000_000
     for seq in range(1, 11):
-        board.add(make.message(seq, make.sample(1, 0.001), make.sample(2, 0.08)))
+        board.add(make.message(seq, *threads))
     board.sweep(1)
-    light, heavier = board.tracks.values()
-    assert light.rate == heavier.rate == 10
-    assert light.level < heavier.level
+    tracks = board.tracks.values()
+    assert [track.rate for track in tracks] == [10, 10, 10]
+    assert [track.load for track in tracks] == pytest.approx([0.001, 0.08, 0.1])
 
 
 def test_a_thread_that_has_stopped_is_dropped(make):
-    board = Board("ipc", 1)
+    board = Board(1)
     board.add(make.message(1, make.sample()))
     for _ in range(IDLE_SECONDS + 1):
         board.sweep(1)
@@ -82,7 +83,7 @@ def test_a_thread_that_has_stopped_is_dropped(make):
 
 
 def test_churn_takes_bounded_memory_and_spares_the_busy_thread(make):
-    board, sizes = Board("ipc", 1), []
+    board, sizes = Board(1), []
     tracemalloc.start()
     for seq in range(1, 601):
         storm = [make.sample(50 * seq + i) for i in range(50)]

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from phased.publish.messages import Workload
+from phased.publish.messages import Classes, Workload
 from tools.machines import free_port, wait_for
 
 SPIN = [sys.executable, "-c", "while True: pass"]
@@ -28,7 +28,7 @@ def test_a_replay_can_be_sorted_filtered_and_opened(top, trace):
     file = trace(["alpha", "[red]b[/]", "日本語", "e\x1b[31m", *"fghijklm"], 50)
     terminal = top("--replay", file, "--metric", "ipc", "--metric", "cycles/instructions")
     screen = terminal.until("ENDED", "The replay has ended.", "12 threads")
-    assert re.search(r"100 alpha +▂+ 1\.000 +\d+/s( 0\.000)+\n", screen)
+    assert re.search(r"100 alpha +▂+ 1\.000 +[\d.]+%( 0\.000)+\n", screen)
     assert all(name in screen for name in ("[red]b[/]", "日本語", r"e\x1b[31m"))
 
     terminal.press("End")
@@ -190,4 +190,13 @@ def test_the_user_chooses_among_hosts_and_rubbish_is_counted(top, mosquitto, sub
     terminal.until("Choose among 1 host", "/ ol ")
     terminal.press("Enter")
     terminal.until("OFFLINE", without=["mine"])
-    top("--mqtt", mosquitto.url, "--host", "web1").until("ipc of web1")
+
+    publish("web1/classes", Classes(1, [Workload(1, 0, 7, "other", "steady", 1)]), retain=True)
+    late = top("--mqtt", mosquitto.url, "--host", "web1")
+    late.until("ipc of web1")
+
+    def shown():
+        publish("web1/forecast/ipc", make.message(1, make.sample(7, comm="other"), host="web1"))
+        return "steady" in late.screen
+
+    wait_for(shown, "the class that was announced before top started")
