@@ -1,0 +1,184 @@
+"""`make install`, and the service under a real systemd on Debian's stock kernel, with two CPUs.
+
+The tests share one boot and run in order. The guest has no PMU, so the metric is utilization.
+"""
+
+import itertools
+import json
+import os
+import shutil
+import statistics
+import subprocess
+
+import pytest
+
+from tests.support.guest_daemon import SPIN, GuestDaemon
+from tools.machines.cache import PROJECT
+from tools.machines.guest import NATIVE, Guest, system
+
+IPC_LOCK, SYS_PTRACE, SYS_ADMIN, PERFMON = 14, 19, 21, 38
+SETTINGS = 'mqtt = "mqtt://127.0.0.1:1883"\nmqtt_user = "web1"\nhost = "web1"\n'
+SUBSCRIBE = "mosquitto_sub -h 127.0.0.1 -u web1 -P secret -t phased/web1/forecast/utilization"
+
+pytestmark = pytest.mark.timeout(600)  # the first test fetches and compiles
+
+
+def make(*arguments, **options):
+    return subprocess.run(["make", "-s", "-C", PROJECT, *arguments], **options)
+
+
+@pytest.fixture(scope="module")
+def staged(tmp_path_factory):
+    """An installation over settings that were there before."""
+    if subprocess.run("/usr/bin/python3 -c 'import ensurepip'", shell=True).returncode:
+        pytest.skip("make install needs /usr/bin/python3 with its venv module")
+    root = tmp_path_factory.mktemp("staged root")
+    (root / "etc/phased").mkdir(parents=True)
+    (root / "etc/phased/phased.toml").write_text(SETTINGS)
+    make("install", f"DESTDIR={root}", env=os.environ | {"CFLAGS": "-O0"}, umask=0o077, check=True)
+    return root
+
+
+@pytest.fixture(scope="module")
+def guest(staged, tmp_path_factory):
+    extras = tmp_path_factory.mktemp("extras")
+    shutil.copytree(PROJECT / "deploy/mosquitto", extras / "etc/mosquitto")
+    shutil.copytree(PROJECT / "systemd", extras / "clone/systemd")
+    shutil.copy(PROJECT / "Makefile", extras / "clone")
+    root = system(NATIVE, "systemd", "make", "mosquitto", "mosquitto-clients")
+    with Guest(NATIVE, [root, staged, extras], cpus=2, systemd=True) as guest:
+        guest.run(SPIN)
+        guest.run("""
+            echo secret >/etc/phased/mqtt-password
+            cd /etc/mosquitto
+            echo web1:secret >phased.passwords; mosquitto_passwd -U phased.passwords
+            chmod 644 phased.passwords; mosquitto -d -c phased.conf
+            systemctl enable --now phased || { journalctl -u phased; exit 1; }
+            taskset 2 /tmp/spin & echo $! >/tmp/pid
+            until grep -q stopped /proc/$!/status; do sleep 0.1; done; kill -CONT $!
+        """)
+        yield guest
+
+
+@pytest.fixture
+def service(guest):
+    return GuestDaemon(guest, log="journalctl -u phased -o cat")
+
+
+def show(guest, name):
+    return guest.run(f"systemctl show phased --value -p {name}").strip()
+
+
+def samples(scrape):
+    return scrape.total("phased_samples_total", comm="spin")
+
+
+def assert_sampling(service):
+    before = samples(service.fresh_scrape())
+    return service.scrape_until(lambda scrape: samples(scrape) > before + 30)
+
+
+def spin_forecasts(text):
+    messages = map(json.loads, text.splitlines())
+    return [(m, t) for m in messages for t in m["threads"] if t["comm"] == "spin"]
+
+
+def test_installation_keeps_the_settings_and_enables_nothing(staged):
+    assert (staged / "etc/phased/phased.toml").read_text() == SETTINGS
+    assert (staged / "etc/phased/mqtt-password").stat().st_mode & 0o777 == 0o600
+    units = {path.name for path in (staged / "usr/local/lib/systemd/system").iterdir()}
+    assert units == {path.name for path in PROJECT.glob("systemd/*.service")}
+    assert not list(staged.rglob("*.wants"))
+    files = [path for path in (staged / "usr").rglob("*") if not path.is_symlink()]
+    assert all(path.stat().st_mode & 0o004 for path in files), (
+        "the umask hid files from the service"
+    )
+
+
+def test_it_samples_other_users_at_paranoid_3_without_being_root(guest, service):
+    assert guest.run("sysctl -n kernel.perf_event_paranoid") == "3\n"
+    assert_sampling(service)
+    pid = show(guest, "MainPID")
+    assert guest.run(f"stat -c %u /proc/{pid}/task") != "0\n"
+    permitted, effective = service.capabilities(pid)
+    assert permitted == {IPC_LOCK, SYS_PTRACE, SYS_ADMIN, PERFMON}
+    assert effective == permitted - {SYS_ADMIN}
+
+
+def test_the_worker_classifies_inside_the_sandbox(service):
+    scrape = service.scrape_until(
+        lambda scrape: scrape.select("phased_workload_class", comm="spin")
+    )
+    assert scrape.value("phased_worker_restarts_total") == 0
+
+
+def test_it_logs_in_to_the_broker_with_its_credential(guest, service):
+    service.scrape_until(lambda scrape: scrape.value("phased_mqtt_connected"))
+    assert spin_forecasts(guest.run(f"{SUBSCRIBE} -C 20 -W 60"))
+
+
+@pytest.mark.parametrize("step", [-86400, 2 * 86400])
+def test_a_step_of_the_wall_clock_moves_the_stamps_and_nothing_else(guest, step):
+    started = show(guest, "InvocationID")
+    found = spin_forecasts(
+        guest.run(f"""
+        : >/tmp/messages; {SUBSCRIBE} >>/tmp/messages &
+        more() {{
+            goal=$(($(grep -c spin /tmp/messages || true) + 40))
+            until [ $(grep -c spin /tmp/messages) -gt $goal ]; do sleep 0.2; done
+        }}
+        more; date -s @$(($(date +%s) + {step})) >/dev/null; more
+        kill $!; head -n -1 /tmp/messages
+        """)
+    )
+    jumps = [(b["end_ns"] - a["end_ns"]) / 1e9 for (_, a), (_, b) in itertools.pairwise(found)]
+    assert [jump for jump in jumps if not 0 < jump < 30] == [pytest.approx(step, abs=30)]
+    assert all(0 < thread["value"] <= 1.01 for _, thread in found)
+    assert statistics.median(thread["value"] for _, thread in found[-30:]) > 0.3
+    # One message may straddle the step.
+    assert sum(not 0 <= m["time_ns"] - t["end_ns"] < 30e9 for m, t in found) <= 1
+    assert show(guest, "InvocationID") == started
+
+
+def test_a_cpu_goes_offline_and_comes_back(guest, service):
+    started = show(guest, "InvocationID")
+    for online, cpu in ((0, 0), (1, 1)):
+        guest.run(f"""
+            echo {online} >/sys/devices/system/cpu/cpu1/online
+            taskset -p {1 << cpu} $(cat /tmp/pid)
+        """)
+        assert_sampling(service)
+        found = spin_forecasts(guest.run(f"{SUBSCRIBE} -C 20 -W 60"))
+        assert {thread["cpu"] for _, thread in found} == {cpu}
+        assert all(0 < thread["value"] <= 1.01 for _, thread in found)
+    assert show(guest, "InvocationID") == started
+
+
+def test_the_sampling_loop_feeds_the_watchdog(guest, service):
+    before = show(guest, "WatchdogTimestampMonotonic")
+    service.scrape_until(lambda _: show(guest, "WatchdogTimestampMonotonic") != before, timeout=30)
+    assert show(guest, "NRestarts") == "0"
+
+
+def test_it_returns_when_killed_and_sheds_what_another_kernel_does_not_ask_for(guest, service):
+    pid = show(guest, "MainPID")
+    guest.run(f"""
+        sysctl kernel.perf_event_paranoid=2
+        rm /etc/phased/mqtt-password; cp /clone/systemd/phased.toml /etc/phased/
+        kill -KILL {pid}
+    """)
+    scrape = service.scrape_until(lambda scrape: samples(scrape) and show(guest, "MainPID") != pid)
+    assert show(guest, "NRestarts") == "1"
+    assert not scrape.select("phased_mqtt_connected")
+    assert service.capabilities(show(guest, "MainPID")) == 2 * [{IPC_LOCK, SYS_PTRACE, PERFMON}]
+
+
+def test_uninstalling_stops_it_cleanly_and_keeps_the_settings(guest, service):
+    guest.run("make -C /clone uninstall")
+    log = service.log
+    assert "Deactivated successfully" in log
+    assert "Traceback" not in log
+    assert "\x1b" not in log
+    assert guest.attempt("busybox pidof phased python")[0]
+    assert guest.run("find /usr/local /etc/systemd -name '*phased*'") == ""
+    guest.run("test -f /etc/phased/phased.toml; test -d /var/lib/phased/")
