@@ -46,7 +46,10 @@ def _blocks(stream: BinaryIO) -> Iterator[bytes]:
     """Blocks of whole lines."""
     block = stream.read(_BLOCK).removeprefix(codecs.BOM_UTF8)
     while block:
-        block += stream.readline(_BLOCK)
+        rest = stream.readline(_BLOCK)
+        if len(rest) == _BLOCK:  # no line is this long: have the scanner stop at it
+            block, rest = block[: block.rfind(b"\n") + 1], b"(an endless line)"
+        block += rest
         yield block if block.endswith(b"\n") else block + b"\n"
         block = stream.read(_BLOCK)
 

@@ -3,6 +3,7 @@
 import contextlib
 import select
 import time
+from collections.abc import Container
 
 import numpy as np
 
@@ -59,8 +60,18 @@ class Burst:
             with contextlib.suppress(ProcessLookupError):
                 tap = Tap(open_timer(tid, wake_after=share), samples=1 << share.bit_length())
                 self._taps[tid] = tap
-                # Edge-triggered, as the timer of a thread that has ended stays readable.
-                self._poller.register(tap.fd, select.EPOLLIN | select.EPOLLET)
+                self._poller.register(tap.fd, select.EPOLLIN)
+
+    @property
+    def filled(self) -> float:
+        return min(1, len(self._hits) / self._size)
+
+    def release_ended(self, ended: Container[int]) -> bool:
+        """Drop the timers with these descriptors. Returns whether there were any."""
+        tids = [tid for tid, tap in self._taps.items() if tap.fd in ended]
+        for tid in tids:
+            self._release(tid)
+        return bool(tids)
 
     def window(self) -> Addresses | None:
         """The code addresses, once there are enough."""

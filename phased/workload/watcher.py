@@ -3,7 +3,7 @@
 import logging
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from phased.workload import processes
@@ -22,7 +22,8 @@ _LONGEST_REST = 120.0  # seconds
 _REST_AFTER_FAILURE = 30.0
 # Bursts are rationed, which bounds the worker's CPU and what a run of short processes loses.
 _RATION = 0.5  # bursts a second
-_SAVINGS = 24  # bursts; half are only for processes that have no class yet
+_SAVINGS = 24  # bursts; half are kept for processes that have no class yet, or an old one
+_SAMPLING_COST = 0.75  # of a burst; the rest is for setting it up, and is never given back
 _BURSTS = 8  # at once
 _PROCESSES = 256  # remembered
 
@@ -60,11 +61,13 @@ class Watcher:
             except OSError as error:
                 self._fail(pid, error)
 
-    def collect(self) -> Iterator[Verdict]:
-        """A verdict for each burst that has filled its window."""
+    def collect(self, ended: Container[int]) -> Iterator[Verdict]:
+        """A verdict for each burst that has filled its window. `ended` are hung-up descriptors."""
         for pid, burst in list(self._bursts.items()):
             process = self._processes[pid]
             try:
+                if burst.release_ended(ended):
+                    processes.executable(pid)  # raises if it was the last thread
                 if (addresses := burst.window()) is None:
                     continue
                 identity = processes.identity(pid)
@@ -119,7 +122,8 @@ class Watcher:
 
     def _start(self, pid: int, process: _Process, spare: list[int]) -> None:
         """Begin a burst if the ration allows, in place of one on a less busy process if need be."""
-        if self._savings < (1 if process.steady is None else _SAVINGS // 2):
+        urgent = process.steady is None or time.monotonic() > process.due + _LONGEST_REST
+        if self._savings < (1 if urgent else _SAVINGS // 2):
             return
         if len(self._bursts) == _BURSTS:
             idler = next((other for other in self._bursts if other not in spare), None)
@@ -132,6 +136,7 @@ class Watcher:
     def _stop(self, pid: int) -> None:
         if burst := self._bursts.pop(pid, None):
             burst.close()
+            self._savings += _SAMPLING_COST * (1 - burst.filled)
 
     def _fail(self, pid: int, error: OSError) -> None:
         self._stop(pid)

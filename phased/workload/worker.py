@@ -35,11 +35,11 @@ def serve(store: Store, requests: int, verdicts: int) -> None:
                 *lines, unread = (unread + data).split(b"\n")
                 if lines:
                     busiest = msgspec.json.decode(lines[-1], type=list[int])
-            for verdict in watcher.collect():
+            ended = [fd for fd, events in ready.items() if events & select.EPOLLHUP]
+            for verdict in watcher.collect(ended):
                 os.write(verdicts, msgspec.json.encode(verdict) + b"\n")
             # Anything but samples calls for a plan: a new list, a thread that ended, the time.
-            news = requests in ready or any(events & select.EPOLLHUP for events in ready.values())
-            if news or time.monotonic() >= review:
+            if requests in ready or ended or time.monotonic() >= review:
                 watcher.plan(busiest)
                 review = time.monotonic() + _REVIEW
 

@@ -1,0 +1,104 @@
+import gzip
+import random
+import re
+
+import numpy as np
+import pytest
+
+from phased.errors import PhasedError
+from phased.traces.addresses import read_addresses, write_addresses
+
+LACKEY = b"""==7== Lackey, an example Valgrind tool
+==7==
+--7-- WARNING: unhandled syscall
+SB 04850f9e
+I  04850f9e,3
+ L 0403a740,8
+ S 1ffefffd48,8
+I  04850fa1,3
+ M 0403a7ac,4
+==7== Exit code: 0
+"""
+DINERO = b"2 4850f9e\n0 403a740 a remark\n4 0\n1 1ffefffd48\n2 4850fa1\n0 403a7ac\n"
+EXTENDED = b"i 4850f9e 3\nr 403a740 8\nc 0 0\nw 1ffefffd48 8\ni 4850fa1 3\nm 403a7ac 4\n"
+DATA, CODE = [0x403A740, 0x1FFEFFFD48, 0x403A7AC], [0x4850F9E, 0x4850FA1]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, accesses="data"):
+        (path := tmp_path / "trace").unlink(missing_ok=True)  # rewriting makes ext4 flush it
+        path.write_bytes(content)
+        return [a for block in read_addresses(path, accesses) for a in block.tolist()]
+
+    return read
+
+
+@pytest.mark.parametrize("content", [LACKEY, DINERO, EXTENDED, gzip.compress(LACKEY)])
+def test_marked_references_are_told_apart(read, content):
+    assert read(content) == DATA
+    assert read(content, "instructions") == CODE
+    assert read(content, "all") == [CODE[0], *DATA[:2], CODE[1], DATA[2]]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["{:x}", "0x{:X}", "{:016x} R", "W {:#x}", "  {:x}\tw ", "{:x},r", '"R";"{:x}"', "{:x} # a"],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\n\n"])
+@pytest.mark.parametrize("top", ["", "\ufeff", "# a comment\n", "Trace of gzip\n\naddress,kind\n"])
+def test_an_address_a_line_however_it_is_written(read, line, newline, top):
+    addresses = [0x7FFF5C1A, 0, 0xC, 1, 2**64 - 1]
+    assert read((top + newline.join(map(line.format, addresses))).encode()) == addresses
+
+
+@pytest.mark.parametrize(
+    "bad", [b"hello", b"0x", b"12g4", b"1" * 17, b"9 1234", b"1234 5678", b"1.5", b"\0\0", b" L "]
+)
+def test_a_bad_line_is_named(read, bad):
+    with pytest.raises(PhasedError, match=r"line 200,?001: .* is not a memory reference"):
+        read(b"7fff5c1a\n" * 200_000 + bad + b"\n1234\n")
+
+
+@pytest.mark.parametrize(
+    "content", ["1234\n5678\n".encode("utf-16") * 9, b"a,b\n" + b"10.5,7\n" * 9]
+)
+def test_other_files_are_refused(read, content):
+    with pytest.raises(PhasedError, match="is not a memory reference"):
+        read(content)
+
+
+def test_a_cut_gzip_file_is_refused(read):
+    with pytest.raises(PhasedError, match="cut short"):
+        read(gzip.compress(LACKEY * 99)[:-20])
+
+
+def test_an_endless_line_is_refused(read):
+    with pytest.raises(PhasedError, match="line 2: "):
+        read(b"1234\n#" + b" " * (5 << 20) + b"5678\n")
+
+
+@pytest.mark.parametrize("name", ["out.txt", "out.gz"])
+def test_what_is_written_is_read_back_across_blocks(tmp_path, name):
+    addresses = np.random.default_rng(0).integers(0, 1 << 64, 200_000, np.uint64) >> np.uint64(9)
+    write_addresses(tmp_path / name, np.split(addresses, [0, 7]))
+    np.testing.assert_array_equal(np.concatenate(list(read_addresses(tmp_path / name))), addresses)
+    text = (gzip.decompress if name.endswith("gz") else bytes)((tmp_path / name).read_bytes())
+    assert [int(line, 16) for line in text.split()] == addresses.tolist()
+
+
+def test_fuzzed_files_give_only_addresses_that_are_in_them_or_a_message(read):
+    rng, outcomes = random.Random(0), set()
+    for _ in range(3000):
+        content = bytearray(rng.choice([LACKEY, DINERO, EXTENDED, b"0x12 R\n0\n0x\n"]))
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randint(0, len(content))
+            content[at : at + rng.choice([0, 1, 999])] = rng.choices(b"0xX \n\r,=#SBRf\0\xff", k=2)
+        try:
+            found = read(content, "all")
+        except PhasedError:
+            outcomes.add("refused")
+            continue
+        outcomes.add("read")
+        assert set(found) <= {int(word, 16) for word in re.findall(rb"[0-9a-fA-F]+", content)}
+    assert outcomes == {"read", "refused"}

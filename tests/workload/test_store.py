@@ -1,0 +1,134 @@
+import os
+import random
+import stat
+import subprocess
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from phased.errors import PhasedError
+from phased.workload import modelfile
+from phased.workload.classifier import classify
+from phased.workload.features import Recipe, windows
+from phased.workload.model import joined, sample, train
+from phased.workload.store import Store, check_label, default_directory
+from phased.workload.synthesis import generate
+from tests.workload.support import trace, write
+
+RELEASED = Store(Path(__file__).parent / "models")  # written by the first release; never rewrite
+
+
+def save(store, label):
+    recipe = Recipe.of("live", "paper")
+    lesson = sample(windows([trace("hash")[:720]], recipe))
+    with store.writing() as save:
+        save(label, train(lesson.windows.frames, recipe), [lesson])
+
+
+@pytest.mark.parametrize("label", ["live", "live-paper", "trace", "trace-paper"])
+def test_models_of_the_first_release_still_open_and_mean_the_same(label):
+    model, [lesson] = RELEASED.model(label), RELEASED.lessons(label)
+    today = joined(windows([lesson.windows.addresses.ravel()], model.recipe)).frames
+    np.testing.assert_allclose(today, lesson.windows.frames, atol=2e-3)
+    assert {decision.label for decision in classify({label: model}, today)} == {label}
+
+
+@pytest.mark.parametrize(
+    "label", ["../up", "/etc/x", ".", "..", ".partial", "a%2Fb", "é 雪", "%" * 80]
+)
+def test_a_label_is_text_and_never_a_path(tmp_path, label):
+    store = Store(tmp_path / "inner" / "models")
+    check_label(label)
+    save(store, label)
+    assert [path.parent for path in tmp_path.rglob("*") if path.is_file()] == [store.directory]
+    assert store.labels() == [label]
+    store.forget(label)
+    assert not list(store.directory.iterdir())
+
+
+@pytest.mark.parametrize(
+    "label", ["", " a", "a\nb", "\x1b[2J", "x" * 81, "unknown", "\udcff", "\0"]
+)
+def test_some_text_is_no_label(tmp_path, label):
+    with pytest.raises(PhasedError, match="cannot be a label"):
+        check_label(label)
+    with pytest.raises(PhasedError, match="no model named"):
+        Store(tmp_path).forget(label)
+
+
+def test_the_default_directory(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setenv("XDG_STATE_HOME", "")
+    monkeypatch.setenv("PHASED_MODELS", "")
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert default_directory() == Path("/home/me/.local/state/phased/models")
+    monkeypatch.setenv("XDG_STATE_HOME", "/state")
+    assert default_directory() == Path("/state/phased/models")
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert default_directory() == Path("/var/lib/phased/models")
+    monkeypatch.setenv("PHASED_MODELS", "/chosen")
+    assert default_directory() == Path("/chosen")
+
+
+def test_what_root_teaches_others_can_read(tmp_path, monkeypatch, cleanup):
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    cleanup.callback(os.umask, os.umask(0o077))
+    save(Store(tmp_path / "state" / "models"), "a")
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in sorted(tmp_path.rglob("*"))]
+    assert modes == [0o755, 0o755, 0o644]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "is not a workload model"),
+        (lambda data: data[:-1], "is damaged or cut short"),
+        (lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:], "is damaged or cut short"),
+        (lambda data: data.replace(b"model 1", b"model 2"), "needs a newer phased"),
+    ],
+)
+def test_damage_is_named(tmp_path, damage, message):
+    (tmp_path / "a.model").write_bytes(damage(RELEASED.path("live").read_bytes()))
+    with pytest.raises(PhasedError, match=f"a.model .*{message}"):
+        Store(tmp_path).model("a")
+
+
+def test_a_pipe_in_the_directory_does_not_hang_a_reader(tmp_path):
+    os.mkfifo(tmp_path / "a.model")
+    with pytest.raises(PhasedError, match="is not a workload model"):
+        Store(tmp_path).model("a")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fuzzed_model_with_a_good_checksum_works_or_is_refused():
+    rng, outcomes = random.Random(0), set()
+    original = RELEASED.path("trace-paper").read_bytes().partition(b"\n")[2]
+    for _ in range(1000):
+        body = bytearray(original)
+        for _ in range(rng.randint(1, 3)):
+            body[rng.randrange(rng.choice([1100, len(body)]))] = rng.randrange(256)
+        data = b"phased-workload-model 1 %08x\n" % zlib.crc32(body) + body
+        try:
+            model, lessons = modelfile.decode_model(data), modelfile.decode_lessons(data)
+        except modelfile.UnreadableError:
+            outcomes.add("refused")
+            continue
+        outcomes.add("read")
+        assert 0 < classify({"a": model}, lessons[0].windows.frames)[0].confidence <= 1
+        assert len(next(generate(model, lessons, 500, seed=0))) == 500
+    assert outcomes == {"read", "refused"}
+
+
+def test_a_full_disk_leaves_the_models_as_they_were(phased, tmp_path):
+    private = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*private, "true"]).returncode:
+        pytest.skip("no private mount namespace for a small file system")
+    phased("learn", "a", write(tmp_path / "small", trace("loop", windows=1)))
+    (disk := tmp_path / "disk").mkdir()
+    script = f"""mount -t tmpfs -o size=128k none {disk} && cp {phased.models}/* {disk} || exit 9
+        "$@"; status=$?; diff -r {disk} {phased.models} || exit 9; exit $status"""
+    big = write(tmp_path / "big", trace("loop", windows=8))
+    prefix = [*private, "sh", "-c", script, "sh"]
+    assert "No space left" in phased.refuses("learn", "a", big, "--models", disk, prefix=prefix)

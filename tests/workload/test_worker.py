@@ -1,0 +1,164 @@
+"""The real worker under the real supervisor, sampling real processes."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from phased.daemon.supervisor import Supervisor
+from phased.workload import processes
+from tests.workload.support import BASH_LOOP, PERL_LOOP, start
+from tools.machines import wait_for
+
+NOBODY = 65534
+PYTHON = Path(sys.executable).resolve().name
+
+
+class Running:
+    """A supervisor on a thread of its own, which is told that the pids in `busy` are."""
+
+    def __init__(self, models):
+        self.busy, self.changes = [], []
+        self.supervisor = Supervisor(models, lambda: self.busy, self.changes.append)
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=asyncio.run, args=[self._run()])
+        self._thread.start()
+
+    async def _run(self):
+        task = asyncio.create_task(self.supervisor.run())
+        await asyncio.to_thread(self._done.wait)
+        task.cancel()
+        await asyncio.wait([task])
+
+    def stop(self):
+        self._done.set()
+        self._thread.join()
+
+    def watch(self, process):
+        self.busy = [process.pid]
+
+    def wait(self, *labels):
+        wait_for(lambda: len(self.changes) >= len(labels), f"the classes {labels}", 60)
+        assert tuple(change.label for change in self.changes) == labels
+
+
+@pytest.fixture
+def running(phased, cleanup):
+    running = Running(phased.models)
+    cleanup.callback(running.stop)
+    return running
+
+
+def timers(pid):
+    return Path(f"/proc/{pid}/maps").read_text().count("perf_event")
+
+
+def switches(pid):
+    return Path(f"/proc/{pid}/status").read_text().partition("voluntary_ctxt_switches")[2]
+
+
+def test_a_process_is_followed_across_exec_and_forgotten_at_its_end(running, cleanup):
+    script = "trap \"exec perl -e '1 while 1'\" USR1; while :; do :; done"
+    running.watch(process := start(cleanup, ["bash", "-c", script]))
+    running.wait("bash")
+    assert timers(running.supervisor.pid) == 0  # between bursts
+    process.send_signal(signal.SIGUSR1)
+    running.wait("bash", "perl")
+    found = running.supervisor.classes[process.pid]
+    assert (found.pid, found.comm) == (process.pid, "perl")
+    assert 0.9 < found.confidence <= 1
+    process.kill()
+    process.wait()
+    wait_for(lambda: not running.supervisor.classes, "the class to go")
+
+
+def test_one_busy_thread_is_found_among_many_and_any_name_is_text(running, cleanup):
+    script = """
+import threading
+open("/proc/self/comm", "wb").write(b'a) "\\xff\\\\')
+def spin():
+    while True: pass
+for target in [threading.Event().wait] * 50 + [spin] + [threading.Event().wait] * 50:
+    threading.Thread(target=target).start()
+"""
+    running.watch(start(cleanup, [sys.executable, "-c", script]))
+    running.wait(PYTHON)
+    assert running.changes[0].comm == 'a) "\ufffd\\'
+
+
+def test_a_process_of_short_lived_threads_is_classified(running, cleanup):
+    script = """
+import threading
+while True:
+    thread = threading.Thread(target=lambda: sum(range(5_000_000)))
+    thread.start()
+    thread.join()
+"""
+    running.watch(start(cleanup, [sys.executable, "-c", script]))
+    running.wait(PYTHON)
+
+
+def test_a_killed_worker_comes_back_ever_more_slowly_and_repeats_nothing(running, cleanup, caplog):
+    supervisor = running.supervisor
+    running.watch(process := start(cleanup, PERL_LOOP))
+    running.wait("perl")
+    for restarts in 1, 2:
+        os.kill(supervisor.pid, signal.SIGKILL)
+        wait_for(lambda: supervisor.up and supervisor.restarts == restarts)  # noqa: B023
+    before = supervisor.classes[process.pid].time_ns
+    wait_for(lambda: supervisor.classes[process.pid].time_ns > before, "a new verdict")
+    running.wait("perl")
+    assert [message[-5:].strip("n ") for message in caplog.messages] == ["0.5 s", "1 s"]
+
+
+def test_an_idle_worker_is_small_asleep_and_ends_with_the_supervisor(running, cleanup):
+    running.watch(process := start(cleanup, BASH_LOOP))
+    running.wait("bash")
+    worker = running.supervisor.pid
+    running.busy = [2, 2**22 + 1]  # a kernel thread and no process at all
+    process.kill()
+    time.sleep(0.5)
+    running.busy = []
+
+    def asleep():
+        before = switches(worker)
+        time.sleep(1.2)
+        return switches(worker) == before
+
+    wait_for(asleep, "the worker to sleep")
+    assert os.getpriority(os.PRIO_PROCESS, worker) > os.getpriority(os.PRIO_PROCESS, 0)
+    assert len(processes.threads(worker)) == 1
+    os.kill(worker, signal.SIGSTOP)
+    running.stop()
+    assert not Path(f"/proc/{worker}").exists()
+    assert running.supervisor.restarts == 0
+
+
+def test_the_worker_imports_nothing_heavy():
+    script = "import sys, phased.workload.worker; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"asyncio", "numpy.random", "rich", "typer", "ssl"}
+
+
+def test_it_works_without_privileges_and_passes_over_what_it_may_not_see(cleanup):
+    root = os.geteuid() == 0
+    own = start(cleanup, PERL_LOOP, user=NOBODY if root else None, cwd="/")
+    script = f"""
+import os, numpy.fft
+from phased.workload import worker
+if {root}: os.setuid({NOBODY})  # late, since this user may not be able to read Python's library
+worker.main()
+"""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    worker = start(cleanup, [sys.executable, "-c", script, "/nonexistent"], **pipes)
+    worker.stdin.write(b"[1, %d]\n" % own.pid)
+    worker.stdin.flush()
+    assert b'"label":"perl"' in worker.stdout.readline()
+    assert b"Traceback" not in worker.communicate()[1]
+    assert worker.returncode == 0
