@@ -1,5 +1,7 @@
 """What every predictor in the registry must do."""
 
+import ctypes.util
+import platform
 import subprocess
 import sys
 
@@ -70,6 +72,20 @@ def test_a_constant_is_forecast_exactly(name, level):
     forecast, low, high = create(name).run(np.full(4000, level))
     assert (forecast == level).all()
     assert high[-1] - low[-1] < 1e-9
+
+
+@every_predictor
+@pytest.mark.parametrize("level", [0.0, 1.0])
+def test_nothing_decays_into_denormals(name, level):
+    # Many CPUs take a hundred times as long over those, and an idle thread is flat for days.
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    underflow = 0x10 if platform.machine() == "x86_64" else 0x08
+    predictor = create(name, channels=2)
+    predictor.run(*phases(500))
+    values, side = np.full(60_000, level), np.ones((60_000, 2))
+    libm.feclearexcept(underflow)
+    predictor.run(values, side)
+    assert not libm.fetestexcept(underflow)
 
 
 @every_predictor

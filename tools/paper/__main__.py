@@ -53,7 +53,7 @@ def _table(names: list[str], rows: list[Row], variable: np.ndarray) -> Iterator[
     if len(rows) > MOST_VARIABLE:
         lines.append((f"**{MOST_VARIABLE} most variable**", figures[variable].mean(axis=0)))
     yield f"| trace | {' | '.join(rows[0])} |"
-    yield "| ---" * (1 + len(rows[0])) + " |"
+    yield "| --- " * (1 + len(rows[0])) + "|"
     for name, line in lines:
         yield f"| {name} | {' | '.join(f'{figure:.2f}' for figure in line)} |"
 

@@ -30,10 +30,11 @@ def lightgbm(series: Series) -> Values:
 
 
 def river(series: Series) -> Values:
-    """SNARIMAX of order 8 on the steps, with its default regressor."""
+    """SNARIMAX of order 8 on the steps, unscaled: with its default scaler it diverges."""
+    from river.linear_model import LinearRegression
     from river.time_series import SNARIMAX
 
-    model = SNARIMAX(p=8, d=1, q=0)
+    model = SNARIMAX(p=8, d=1, q=0, regressor=LinearRegression())
     forecasts = series.values.copy()
     for t, value in enumerate(series.values.tolist()):
         model.learn_one(value)
