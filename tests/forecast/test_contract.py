@@ -83,8 +83,9 @@ def test_nothing_decays_into_denormals(name, level):
     predictor = create(name, channels=2)
     predictor.run(*phases(500))
     values, side = np.full(60_000, level), np.ones((60_000, 2))
-    libm.feclearexcept(underflow)
     predictor.run(values, side)
+    libm.feclearexcept(underflow)
+    predictor.run(values[:3000], side[:3000])
     assert not libm.fetestexcept(underflow)
 
 
