@@ -61,14 +61,14 @@ def switch_ns(watcher: str) -> int:
     with contextlib.ExitStack() as stack:
         if watcher == "phased":
             stack.enter_context(Daemon())
-        load = stack.enter_context(Load("after", 500, "trips", 150_000, wait=False))
+        load = stack.enter_context(Load("trips", 100_000))
         if watcher == "perf":
             stack.enter_context(perf_stat(load.pid))
         return int(load.process.communicate()[0])
 
 
 def switches() -> Iterator[Figure]:
-    rounds = [[switch_ns(watcher) for watcher in ("", "phased", "perf")] for _ in range(3)]
+    rounds = [[switch_ns(watcher) for watcher in ("", "phased", "perf")] for _ in range(5)]
     alone, ours, perf = (statistics.median(times) for times in zip(*rounds, strict=True))
     peer = f"{ours - alone:.0f} ns against {perf - alone:.0f} ns, on top of {alone:.0f} ns"
     ratio = (ours - alone) / (perf - alone)

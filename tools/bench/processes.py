@@ -2,10 +2,14 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 from tools.loads import cpu_ns
+
+# Permissions, offset, device and inode; then the sizes.
+_MAPPING = re.compile(r"^\w+-\w+ (\S+ \S+ \S+ \d+).*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.M | re.S)
 
 
 def family(pid: int) -> list[int]:
@@ -25,17 +29,20 @@ def cpu_percent(pid: int, seconds: float) -> float:
     return rate(lambda: sum(sum(cpu_ns(each).values()) for each in pids), seconds) / 1e7
 
 
-def _total(pid: int, pattern: str, field: str) -> int:
-    texts = (f.read_text() for each in family(pid) for f in Path(f"/proc/{each}").glob(pattern))
-    return sum(int(n) for text in texts for n in re.findall(rf"^{field}:\s+(\d+)", text, re.M))
-
-
 def wakeups(pid: int) -> int:
-    return _total(pid, "task/*/status", "voluntary_ctxt_switches")
+    files = (file for each in family(pid) for file in Path(f"/proc/{each}").glob("task/*/status"))
+    return sum(int(f.read_text().split("\nvoluntary_ctxt_switches:")[1].split()[0]) for f in files)
 
 
 def pss_mb(pid: int) -> float:
-    return _total(pid, "smaps_rollup", "Pss") * 1024 / 1e6
+    """As if no other process shared their files, as this one does NumPy's."""
+    private = 0
+    shared: Counter[str] = Counter()
+    for each in family(pid):
+        for file, rss, anonymous in _MAPPING.findall(Path(f"/proc/{each}/smaps").read_text()):
+            private += int(anonymous)
+            shared[file] = max(shared[file], int(rss) - int(anonymous))
+    return (private + shared.total()) * 1024 / 1e6
 
 
 def descriptors(pid: int) -> int:

@@ -6,7 +6,7 @@
  *   brief N     N threads of 20 ms of CPU time each, one after another; prints each tid
  *   churn N     N processes a second, each with a name of its own, for 1 ms of CPU time
  *   name TEXT   rename the process          after MS    wait before going on
- *   trips N     time N round trips between two threads on one CPU, print ns per switch and exit
+ *   trips N     time N round trips between two threads on one CPU, print ns per switch, exit
  */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -93,7 +93,8 @@ static void trips(long n) {
     CPU_SET(sched_getcpu(), &here);
     sched_setaffinity(0, sizeof here, &here);
     int *fd = partner();
-    usleep(200000); /* for a watcher to find the partner */
+    puts("ready");
+    usleep(500000); /* for a watcher to attach to both */
     char c = 0;
     long began = now(CLOCK_MONOTONIC);
     for (long i = 0; i < n; i++)
