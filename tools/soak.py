@@ -1,7 +1,7 @@
 """Checks that the daemon's memory, descriptors and series level off. Exits with 1 if one does not.
 
-`live` runs beside thread churn while the broker restarts; run it as root. `replay` plays a generated
-recording as fast as it goes, through a named pipe, so that a week needs no disk.
+`live` runs beside thread churn while the broker restarts; run it as root. `replay` plays a
+generated recording at full speed, through a named pipe, so that a week needs no disk.
 """
 
 import argparse

@@ -44,13 +44,14 @@ def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Metric]
     yield single(
         "phased_predictor_bytes", "Memory held by predictors.", sum(f.nbytes for f in forecasters)
     )
-    yield single("phased_ticks_total", "Ticks run.", sum(pipeline.lags))
+    lags = pipeline.lags.cumsum().tolist()
+    yield single("phased_ticks_total", "Ticks run.", lags[-1])
     yield single("phased_ticks_missed_total", "Ticks skipped by lateness.", pipeline.missed)
     bounds = [*map(str, LAG_BOUNDS), "+Inf"]
     yield HistogramMetricFamily(
         "phased_tick_lag_seconds",
         "How late ticks began.",
-        list(zip(bounds, itertools.accumulate(pipeline.lags), strict=True)),
+        list(zip(bounds, lags, strict=True)),
         pipeline.lag_seconds,
     )
     yield from ProcessCollector(registry=None).collect()

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FIRST_SCRAPE_SECONDS = 0.05  # a snapshot lasts a second, so the first should hold forecasts
+_REVIEW_SECONDS = 5
 _BROKER_PATIENCE_SECONDS = 2  # for a replay or a command, whose start must not be missed
 
 
@@ -164,13 +165,19 @@ class Service:
         self.series = series = ForecastSeries(
             self._batch, self._sampling.forecasters, self._settings
         )
-        self.pipeline.always.append(series.add)
+        self.pipeline.stages.extend(series.stages)
         self._collectors.append(series.collect)
 
         async def serve(listener: socket.socket) -> None:
             await asyncio.sleep(_FIRST_SCRAPE_SECONDS)
             await http.serve(listener, Page(*self._collectors).get)
 
+        async def review() -> None:
+            while True:
+                await asyncio.sleep(_REVIEW_SECONDS)
+                series.review()
+
+        self._duties.append(review)
         if self._listener:
             self._duties.append(partial(serve, self._listener))
         if sys.stderr.isatty():

@@ -2,47 +2,72 @@
 
 import time
 
-import numpy as np
+import cython
+from cython.cimports.phased.native import DoubleRows, Doubles, Int32s, Int64s
 
 from phased.batch import CPU_TIME, Batch
 from phased.forecast.forecaster import Forecaster
 from phased.publish.messages import VERSION, Forecasts, ThreadForecast
 
 
+@cython.final
+@cython.cclass
 class Composer:
+    _host: str
+    _seq: cython.longlong
+    _batch: Batch
+    _forecaster: Forecaster
+    _blank: dict[str, float]  # a key for each predictor: copying beats building
+    _cpu_time: cython.int  # the column of counts; -1 if there is none
+    _slot: Int32s
+    _cpu: Int32s
+    _end_ns: Int64s
+    _counts: DoubleRows
+    _value: Doubles
+    _forecast: Doubles
+    _low: Doubles
+    _high: Doubles
+    _phase: Int32s
+    _predictions: DoubleRows
+
     def __init__(self, host: str, batch: Batch, forecaster: Forecaster) -> None:
         self._host, self._batch, self._forecaster = host, batch, forecaster
-        self._seq = 0
-        f = forecaster
-        columns = (batch.slot, batch.cpu, batch.end_ns, f.value, f.forecast, f.low, f.high, f.phase)
-        cpu_ns = np.zeros(batch.capacity)
-        if CPU_TIME in batch.events:
-            cpu_ns = batch.counts[:, batch.events.index(CPU_TIME)]
-        self._columns = [column.data for column in (*columns, f.predictions, cpu_ns)]
+        self._blank = dict.fromkeys(forecaster.predictors, 0.0)
+        self._cpu_time = batch.events.index(CPU_TIME) if CPU_TIME in batch.events else -1
+        self._slot, self._cpu, self._end_ns = batch.slot, batch.cpu, batch.end_ns
+        self._counts, self._value, self._phase = batch.counts, forecaster.value, forecaster.phase
+        self._forecast, self._low, self._high = forecaster.forecast, forecaster.low, forecaster.high
+        self._predictions = forecaster.predictions
 
     def compose(self) -> Forecasts | None:
         """The present batch's message, or None if it holds nothing but gaps."""
-        size, threads, f = self._batch.size, self._batch.threads, self._forecaster
-        names = f.predictors
-        rows = []
-        for slot, cpu, end_ns, value, forecast, low, high, phase, predictions, cpu_ns in zip(
-            *[column[:size].tolist() for column in self._columns], strict=True
-        ):
-            if phase >= 0:
-                who = threads[slot]
-                each = dict(zip(names, predictions))  # noqa: B905 (a keyword doubles its cost)
-                figures = (
-                    value,
-                    forecast,
-                    low,
-                    high,
-                    phase,
-                    each,
-                    int(cpu_ns) if cpu_ns > 0 else 0,
-                )
-                rows.append(ThreadForecast(who.pid, who.tid, who.comm, cpu, end_ns, *figures))
+        row: cython.Py_ssize_t
+        rows = [self._row(row) for row in range(self._batch.size) if self._phase[row] >= 0]
         if not rows:
             return None
         self._seq += 1
-        now = time.time_ns()
-        return Forecasts(VERSION, self._seq, now, self._host, f.metric.name, f.headline, rows)
+        metric, headline = self._forecaster.metric.name, self._forecaster.headline
+        return Forecasts(VERSION, self._seq, time.time_ns(), self._host, metric, headline, rows)
+
+    @cython.cfunc
+    def _row(self, row: cython.Py_ssize_t) -> ThreadForecast:
+        column: cython.Py_ssize_t
+        predictions = self._blank.copy()
+        for column, name in enumerate(self._blank):
+            predictions[name] = self._predictions[row, column]
+        cpu_ns: cython.double = self._counts[row, self._cpu_time] if self._cpu_time >= 0 else 0
+        thread = self._batch.threads[self._slot[row]]
+        return ThreadForecast(
+            thread.pid,
+            thread.tid,
+            thread.comm,
+            self._cpu[row],
+            self._end_ns[row],
+            self._value[row],
+            self._forecast[row],
+            self._low[row],
+            self._high[row],
+            self._phase[row],
+            predictions,
+            cython.cast(cython.longlong, cpu_ns) if 0 < cpu_ns < 1e18 else 0,
+        )

@@ -1,5 +1,6 @@
 """A bounded set of label values: threads join groups, the rest share `other`, and groups expire."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,7 +11,6 @@ from phased.forecast.forecaster import Forecaster
 from phased.publish.tally import SEEN, Tally
 
 OTHER = 0  # its row
-_REVIEW_SECONDS = 5
 
 
 class Groups:
@@ -32,14 +32,6 @@ class Groups:
         # The last quarter is for busy threads, so that a crowd of idle names cannot shut one out.
         self._reserved = limit // 4
         self._crowded = False
-        self._review_at = 0.0
-
-    def add(self, now: float) -> None:
-        for tally in self.tallies:
-            tally.add(now)
-        if now >= self._review_at:
-            self._review_at = now + _REVIEW_SECONDS
-            self._review(now)
 
     def _assign(self, slot: int, busy: bool) -> int:
         thread = self._batch.threads[slot]
@@ -52,10 +44,11 @@ class Groups:
             self.labels[row] = dict(zip(self._getters, key, strict=True))
         return self._rows[key]
 
-    def _review(self, now: float) -> None:
+    def review(self) -> None:
+        """Expire groups, and give threads in `other` another chance."""
         rows = np.array(list(self.labels)[1:], int)
         seen = np.max([tally.table[rows, SEEN] for tally in self.tallies], axis=0)
-        gone = rows[seen < now - self._expiry].tolist()
+        gone = rows[seen < time.monotonic() - self._expiry].tolist()
         for row in gone:
             del self._rows[tuple(self.labels.pop(row).values())]
         self._free += gone

@@ -92,11 +92,17 @@ class ForecastSeries:
             self._threads = Groups(batch, forecasters, _THREAD_LABELS, limit, GAUGE_SECONDS)
             self._cpu_before = np.zeros(limit + 1)
 
-    def add(self) -> None:
-        now = time.monotonic()
-        self.groups.add(now)
-        if self._threads:
-            self._threads.add(now)
+    @property
+    def stages(self) -> list[Callable[[], None]]:
+        """To be called with each batch."""
+        return [
+            t.add for groups in filter(None, [self.groups, self._threads]) for t in groups.tallies
+        ]
+
+    def review(self) -> None:
+        """To be called every few seconds."""
+        for groups in filter(None, [self.groups, self._threads]):
+            groups.review()
 
     def collect(self) -> Iterator[Family]:
         every = _snapshots(self.groups, list(self.groups.labels))

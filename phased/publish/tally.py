@@ -1,5 +1,6 @@
 """Summing every sample into its group, so that a rare scrape still covers them all."""
 
+import time
 from collections.abc import Callable
 
 import cython
@@ -67,7 +68,8 @@ class Tally:
         """Have every thread ask for its group again."""
         self._group[:] = -1
 
-    def add(self, now: cython.double) -> None:
+    def add(self) -> None:
+        now: cython.double = time.monotonic()
         slot: cython.int
         row: cython.Py_ssize_t
         for slot in self._batch.named:

@@ -1,19 +1,22 @@
 """What the two live samplers share: the thread table, and the pace of the ticks."""
 
 import select
-import time
 from abc import abstractmethod
 from asyncio import AbstractEventLoop
+
+import cython
+from cython.cimports.phased.perf.clock import monotonic_ns, time_ns
+from cython.cimports.phased.sources.windows import Windows
 
 from phased.batch import PERIOD_NS
 from phased.perf.events import Counters
 from phased.sources.base import Losses, Source
 from phased.sources.names import Names
-from phased.sources.windows import Windows
 
-IDLE_PERIOD_NS = 70_000_000  # between ticks while no thread is busy
-_LINGER_NS = 300_000_000  # ticks stay fast this long after the last busy thread
-_UPKEEP_NS = 1_000_000_000
+_BUSY_PERIOD = cython.declare(cython.longlong, PERIOD_NS)
+_IDLE_PERIOD = cython.declare(cython.longlong, 80_000_000)  # while no thread is busy
+_LINGER = cython.declare(cython.longlong, 150_000_000)  # after the last busy thread's sample
+_UPKEEP = cython.declare(cython.longlong, 1_000_000_000)
 
 
 class LiveSource(Source):
@@ -24,19 +27,22 @@ class LiveSource(Source):
         self._counters = counters
         self._windows = Windows(counters.events, max_threads, names)
         self.batch = self._windows.batch
-        self._busy_ns = self._upkeep_ns = time.monotonic_ns()
+        self._busy_ns = self._upkeep_ns = monotonic_ns()
 
     def poll(self) -> int:
-        now = time.monotonic_ns()
-        if now - self._upkeep_ns >= _UPKEEP_NS:
-            self._upkeep_ns = now
+        windows: Windows = self._windows
+        upkeep_ns: cython.longlong = self._upkeep_ns
+        if monotonic_ns() - upkeep_ns >= _UPKEEP:
+            self._upkeep_ns = monotonic_ns()
             self._upkeep()
-            now = time.monotonic_ns()
-        self._tick()
+        now_ns: cython.longlong = monotonic_ns()
         # Windows are timed by the monotonic clock, so a step of the wall clock moves only stamps.
-        if self._windows.flush(now, time.time_ns() - time.monotonic_ns()):
-            self._busy_ns = now
-        return PERIOD_NS if now - self._busy_ns < _LINGER_NS else IDLE_PERIOD_NS
+        unix_offset_ns: cython.longlong = time_ns() - monotonic_ns()
+        self._tick()
+        if windows.flush(now_ns, unix_offset_ns):
+            self._busy_ns = now_ns
+        busy_ns: cython.longlong = self._busy_ns
+        return _BUSY_PERIOD if now_ns - busy_ns < _LINGER else _IDLE_PERIOD
 
     def busiest(self) -> list[int]:
         return self._windows.busiest()

@@ -156,7 +156,8 @@ class Windows:
         busy: cython.bint = False
         if now_ns - self._swept_ns >= _SECOND:
             self._sweep(now_ns)
-        self.batch.clear()
+        if self.batch.ended or self.batch.named:
+            self.batch.clear()
         for slot in self._ended:
             if self.batch.threads.pop(slot, None):
                 self.batch.ended.append(slot)

@@ -35,7 +35,9 @@ class Exporter:
             batch.slot[row], batch.counts[row] = self.slots[who], (ms * 1e6, 1e7, ipc * 100, 100)
         batch.size = len(samples)
         self.forecaster.update()
-        self.series.add()
+        for stage in self.series.stages:
+            stage()
+        self.series.review()
 
     def scrape(self):
         return Scrape(asyncio.run(Page(self.series.collect).get()).decode())

@@ -9,7 +9,9 @@ from pathlib import Path
 from tools.loads import cpu_ns
 
 # Permissions, offset, device and inode; then the sizes.
-_MAPPING = re.compile(r"^\w+-\w+ (\S+ \S+ \S+ \d+).*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.M | re.S)
+_MAPPING = re.compile(
+    r"^\w+-\w+ (\S+ \S+ \S+ \d+).*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.M | re.S
+)
 
 
 def family(pid: int) -> list[int]:

@@ -122,7 +122,8 @@ async def longest_stretch(source: Simulated, forecaster: Forecaster) -> tuple[fl
     """The most milliseconds for which a scrape holds the event loop, and the series in it."""
     series = ForecastSeries(source.batch, [forecaster], Settings())
     source.batch.named += source.batch.threads
-    series.add()
+    for stage in series.stages:
+        stage()
     gc.freeze()
     longest = 0.0
     for _ in range(5):
