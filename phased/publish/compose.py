@@ -41,8 +41,8 @@ class Composer:
 
     def compose(self) -> Forecasts | None:
         """The present batch's message, or None if it holds nothing but gaps."""
-        row: cython.Py_ssize_t
-        rows = [self._row(row) for row in range(self._batch.size) if self._phase[row] >= 0]
+        size: cython.Py_ssize_t = self._batch.size
+        rows = [self._row(row) for row in range(size) if self._phase[row] >= 0]
         if not rows:
             return None
         self._seq += 1

@@ -27,7 +27,8 @@ class LiveSource(Source):
         self._counters = counters
         self._windows = Windows(counters.events, max_threads, names)
         self.batch = self._windows.batch
-        self._busy_ns = self._upkeep_ns = monotonic_ns()
+        self._upkeep_ns = monotonic_ns()
+        self._busy_ns = 0  # until the first tick, after which ticks start fast
 
     def poll(self) -> int:
         windows: Windows = self._windows
@@ -39,7 +40,7 @@ class LiveSource(Source):
         # Windows are timed by the monotonic clock, so a step of the wall clock moves only stamps.
         unix_offset_ns: cython.longlong = time_ns() - monotonic_ns()
         self._tick()
-        if windows.flush(now_ns, unix_offset_ns):
+        if windows.flush(now_ns, unix_offset_ns) or not self._busy_ns:
             self._busy_ns = now_ns
         busy_ns: cython.longlong = self._busy_ns
         return _BUSY_PERIOD if now_ns - busy_ns < _LINGER else _IDLE_PERIOD
