@@ -266,6 +266,8 @@ class Forecaster:
         if thread is None:
             thread = self._threads[slot] = _Thread()
             thread.predictors = tuple([factory() for factory in self._factories])
+            for predictor in thread.predictors:
+                predictor.ceiling = self.metric.ceiling
             # A newcomer starts as a sleepy thread, so a storm of forks evicts no busy one.
             thread.active = self._tick - 256
         return thread

@@ -1,8 +1,9 @@
 """What is forecast: a ratio of two counts, and the other counts that say something about it."""
 
 import re
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from phased.batch import CPU_TIME, WALL_TIME
 from phased.errors import PhasedError, printable
@@ -34,6 +35,7 @@ class Metric:
     denominator: str
     scale: float = 1.0
     maximum: float = 1.0  # the top of the 20-bin scale
+    ceiling: float = math.inf  # the most that one thread can reach
 
 
 METRICS = {
@@ -41,8 +43,8 @@ METRICS = {
     for metric in (
         Metric("ipc", "instructions", "cycles", maximum=5.0),
         Metric("mpki", "cache-misses", "instructions", 1000.0, maximum=50.0),
-        Metric("utilization", CPU_TIME, WALL_TIME),
-        Metric("stall", "cache-misses", "cycles", MISS_CYCLES),
+        Metric("utilization", CPU_TIME, WALL_TIME, ceiling=1.0),
+        Metric("stall", "cache-misses", "cycles", MISS_CYCLES, ceiling=STALL_CEILING),
     )
 }
 
@@ -57,7 +59,7 @@ def parse_metric(name: str, events: Sequence[str] | None = None) -> Metric:
     stand_ins = MISS_EVENTS if known and known.numerator in MISS_EVENTS else ()
     numerator = _find(metric, (metric.numerator, *stand_ins), events)
     denominator = _find(metric, (metric.denominator,), events)
-    return Metric(metric.name, numerator, denominator, metric.scale, metric.maximum)
+    return replace(metric, numerator=numerator, denominator=denominator)
 
 
 def side_channels(metric: Metric, events: Sequence[str]) -> list[tuple[str, str]]:

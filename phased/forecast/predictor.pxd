@@ -3,6 +3,7 @@ from phased.forecast.layout cimport Pending, PerBin
 
 cdef class Predictor:
     cdef readonly double maximum, forecast, low, high, error
+    cdef public double ceiling
     cdef readonly int horizon, channels
     cdef readonly long long samples
     cdef readonly Py_ssize_t nbytes

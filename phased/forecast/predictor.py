@@ -42,6 +42,7 @@ class Predictor:
         if not 0 <= channels <= MAX_CHANNELS:
             raise PhasedError(f"there can be 0 to {MAX_CHANNELS} side channels, not {channels}.")
         self.maximum = maximum
+        self.ceiling = INFINITY  # of forecasts and intervals; a sample above it raises it
         self.horizon = horizon
         self.channels = channels
         self.samples = 0  # learned so far; gaps don't count
@@ -111,10 +112,12 @@ class Predictor:
         else:
             self._typical_error = 0.1 * self.outcome + _TINY
 
-        due[0].forecast = self.forecast = self.predict(value, side)
+        self.ceiling = max(self.ceiling, value)
+        forecast: cython.double = self.predict(value, side)
+        due[0].forecast = self.forecast = min(forecast, self.ceiling)
         expected: cython.double = self._typical_error + self.spread
         due[0].low = self.low = max(self.forecast - self._below * expected, 0.0)
-        due[0].high = self.high = self.forecast + self._above * expected
+        due[0].high = self.high = min(self.forecast + self._above * expected, self.ceiling)
         self.samples += 1
         self.turn = self.turn + 1 if self.turn + 1 < self.horizon else 0
         return 0

@@ -29,11 +29,15 @@ from phased.sources.thread_decoder import SAMPLE_TYPE, ThreadDecoder, Watch
 
 log = logging.getLogger(__name__)
 
-_SPARE_DESCRIPTORS = 96  # for scrapers, the broker, the worker and /proc
+SPARE_DESCRIPTORS = 96  # for scrapers, the broker, the worker and /proc
 _BUDGET_NS = 3_000_000  # of a tick, for attaching to threads that a scan has found
 _RESCAN_NS = 20_000_000
 _IDLE_NS = 2_000_000_000  # a thread that has not run for this long gives way to one that has
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EPERM)
+
+
+def descriptors_per_thread(counters: Counters) -> int:
+    return 3 + len(counters.cores) * (1 + len(counters.events))
 
 
 @dataclass(slots=True)
@@ -65,9 +69,8 @@ class PerThread(LiveSource):
         self._found: deque[tuple[int, int]] = deque()
         self._waiting: dict[tuple[int, int], int] = {}  # for room, with their CPU time so far
         self._unwatched = self._displaced = self._scan_ns = 0
-        each = 3 + len(counters.cores) * (1 + len(counters.events))
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
-        self._room = min(max_threads, max(descriptors // each, 1))
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS
+        self._room = min(max_threads, max(descriptors // descriptors_per_thread(counters), 1))
         self._full = "raise max_threads." if self._room == max_threads else None
 
         roots = {self._attach_root(pid) for pid in pids}
@@ -194,9 +197,14 @@ class PerThread(LiveSource):
             owner.callback(self._loop.remove_reader, fd)
             self._attached[tid] = attached = _Attached(watch, life, fd, owner.pop_all(), held)
         self._loop.add_reader(fd, self._life_changed, attached)
+        # Registering polls the event, which swallows the wake-up of a record that is already there.
+        if life.moved():
+            self._loop.call_soon(self._life_changed, attached)
 
     def _life_changed(self, attached: _Attached) -> None:
         watch, ring = attached.watch, attached.life
+        if self._attached.get(watch.tid) is not attached:
+            return
         exited = not ring.begin() and hung_up(attached.fd)
         while ring.advance():
             if ring.kind == Record.FORK:

@@ -91,3 +91,17 @@ def test_the_headline_is_always_run():
 def test_bad_settings_are_refused_before_any_sample(settings):
     with pytest.raises(PhasedError):
         bind(**settings)
+
+
+@pytest.mark.parametrize("name", ["utilization", "stall"])
+def test_a_share_is_never_forecast_above_its_ceiling(name):
+    batch = Batch((CPU_TIME, WALL_TIME, "cache-misses", "cycles"), 3000)
+    ramps = np.resize([0.1, 0.4, 0.7, 1, 1], 3000) * np.random.default_rng(0).uniform(
+        0.8, 1.2, 3000
+    )
+    batch.size, batch.counts[:] = 3000, 100
+    batch.counts[:, 0], batch.counts[:, 2] = 100 * np.minimum(ramps, 1), ramps
+    forecaster = Forecaster(batch, parse_metric(name))
+    forecaster.update()
+    ceiling = {"utilization": 1, "stall": 0.9}[name]
+    assert forecaster.predictions.max() == forecaster.high.max() == ceiling
