@@ -1,7 +1,7 @@
 """What is forecast: a ratio of two counts, and the other counts that say something about it."""
 
-import re
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

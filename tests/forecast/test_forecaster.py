@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from phased.batch import Batch
+from phased.batch import CPU_TIME, WALL_TIME, Batch
 from phased.errors import PhasedError
 from phased.forecast import PREDICTORS, create
 from phased.forecast.bins import bins_of
