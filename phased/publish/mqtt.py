@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 EXPIRY_SECONDS = 2
 _MOST_UNACKNOWLEDGED = 2048
 _SUMMARY_SECONDS = 1
+_ASK_SECONDS, _ANSWER_SECONDS = 0.25, 0.5
 _encode = msgspec.json.Encoder().encode
 
 
@@ -50,6 +51,7 @@ class Publisher(Link):
         self._waiting: dict[str, Forecasts] = {}  # by metric
         self._reminder: asyncio.TimerHandle | None = None
         self._summary: asyncio.TimerHandle | None = None
+        self._asking, self._asked = False, 0.0
         self._acknowledged = asyncio.Event()
         expiry = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
         expiry.MessageExpiryInterval = EXPIRY_SECONDS
@@ -57,7 +59,9 @@ class Publisher(Link):
 
     @property
     def congested(self) -> bool:
-        return self.client is not None and self.client.want_write()
+        """Whether the broker is connected but behind."""
+        overdue = self._asking and time.monotonic() - self._asked > _ANSWER_SECONDS
+        return self.client is not None and (overdue or self.client.want_write())
 
     def offer(self, message: Forecasts) -> None:
         self.dropped += message.metric in self._waiting
@@ -81,6 +85,7 @@ class Publisher(Link):
                     await self.disconnect()
 
     def prepare(self, client: Client) -> None:
+        self._asking, client.on_unsubscribe = False, self._caught_up
         client.max_queued_messages_set(_MOST_UNACKNOWLEDGED)
         topic = messages.status_topic(self._status.host)
         client.will_set(topic, _encode(self._offline()), qos=1, retain=True)
@@ -100,12 +105,29 @@ class Publisher(Link):
             self._reminder.cancel()
 
     def drained(self) -> None:
-        while self._waiting and self.client and not self.client.want_write():
+        while self._waiting and self.client and not self.congested:
             message = self._waiting.pop(next(iter(self._waiting)))
             if time.time_ns() - message.time_ns > EXPIRY_SECONDS * 1e9:
                 self.dropped += 1
             else:
                 self._send(self._topics[message.metric], message, properties=self._expiry)
+                self._ask()
+
+    def _ask(self) -> None:
+        """Ask for a sign that the broker has read this far.
+
+        QoS 0 gives none, and the kernel of a stalled broker would store megabytes of forecasts for
+        it. Leaving a topic that we never joined is answered and changes nothing.
+        """
+        now = time.monotonic()
+        if (client := self.client) and not self._asking and now - self._asked > _ASK_SECONDS:
+            self._asking, self._asked = True, now
+            client.unsubscribe(messages.status_topic(self._status.host))
+            self.flush(client)
+
+    def _caught_up(self, *_: object) -> None:
+        self._asking = False
+        self.drained()
 
     def _send(self, topic: str, message: msgspec.Struct, **options: Any) -> None:
         client = self.client

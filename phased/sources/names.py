@@ -47,6 +47,7 @@ class Names:
                 return Thread(pid, tid, comm, comm.partition("/")[0], "/")  # kworker/3:1-events
         if tid == pid:
             process = comm
+            self._cgroups.pop(pid, None)  # a service is moved between its fork and its exec
         elif process is None:
             stat = self._proc.stat(pid, pid)
             process = stat.name if stat else comm

@@ -91,15 +91,17 @@ def test_a_broker_that_accepts_and_never_reads(daemon, busy, cleanup, answer):
 
 
 def test_a_broker_that_stalls_gets_the_newest_forecast_afterwards(stream, mosquitto, load):
-    seen = stream("--no-classify", "--pid", load("wake", 300, "busy", 1).pid)
+    seen = stream("--no-classify", "--pid", load("busy", 1).pid)
     seen.wait()
     mosquitto.process.send_signal(signal.SIGSTOP)
+    stalled = time.time_ns()
     seen.daemon.scrape_until(lambda scrape: scrape.total("phased_mqtt_dropped_total") > 20)
     mosquitto.process.send_signal(signal.SIGCONT)
     resumed = time.time_ns()
     seen.daemon.until(lambda: seen.rows()[-1]["end_ns"] > resumed)
     numbers = [message.json()["seq"] for message in seen.subscriber.on("phased/+/forecast/+")]
     assert max(b - a for a, b in itertools.pairwise(numbers)) > 20
+    assert sum(stalled < row["end_ns"] < resumed for row in seen.rows()) < 90
 
 
 def test_scrapers_that_hang_or_come_fifty_at_once(daemon, busy, cleanup):

@@ -86,3 +86,11 @@ def test_targets_are_descendants_at_any_depth_and_are_reported_once(tmp_path):
     assert sorted(targets.scan()) == [(10, 10), (50, 50), (50, 51), (60, 60)]
     process(tmp_path, 80, b"late", parent=10)
     assert targets.scan() == [(80, 80)]
+
+
+def test_a_service_has_its_own_cgroup_from_its_exec_on(tmp_path):
+    process(tmp_path, 5, b"systemd", cgroup=b"0::/init.scope\n")
+    names = Names(proc=Proc(str(tmp_path)))
+    assert names.describe(5, 5, "systemd", None, 1).cgroup == "/init.scope"
+    (tmp_path / "5/cgroup").write_text("0::/system.slice/a.service\n")
+    assert names.describe(5, 5, "a", None, 1).cgroup == "/system.slice/a.service"
