@@ -59,7 +59,7 @@ install_service() {
 
 uninstall() {
     for unit in $units; do
-        if [ -e "$DESTDIR$UNITDIR/$unit" ]; then manager disable --now "$unit"; fi
+        if [ -e "$DESTDIR$UNITDIR/$unit" ]; then manager disable --now --no-reload "$unit"; fi
         rm -f "$DESTDIR$UNITDIR/$unit"
     done
     rm -rf "$DESTDIR$home" "$DESTDIR$PREFIX/bin/phased"

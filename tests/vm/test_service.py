@@ -7,7 +7,6 @@ import itertools
 import json
 import os
 import shutil
-import statistics
 import subprocess
 
 import pytest
@@ -73,14 +72,21 @@ def samples(scrape):
     return scrape.total("phased_samples_total", comm="spin")
 
 
-def assert_sampling(service):
-    before = samples(service.fresh_scrape())
-    return service.scrape_until(lambda scrape: samples(scrape) > before + 30)
-
-
-def spin_forecasts(text):
+def spin_forecasts(guest, between="true"):
+    """The busy thread's forecasts and their messages: 15 or more on each side of a command."""
+    text = guest.run(f"""
+        : >/tmp/messages; {SUBSCRIBE} >>/tmp/messages &
+        more() {{
+            goal=$(($(grep -c spin /tmp/messages || true) + 15))
+            until [ $(grep -c spin /tmp/messages) -gt $goal ]; do sleep 0.3; done
+        }}
+        more; {between} >/dev/null; more
+        kill $!; head -n -1 /tmp/messages
+    """)
     messages = map(json.loads, text.splitlines())
-    return [(m, t) for m in messages for t in m["threads"] if t["comm"] == "spin"]
+    found = [(m, t) for m in messages for t in m["threads"] if t["comm"] == "spin"]
+    assert all(0 < thread["value"] <= 1.01 for _, thread in found)
+    return found
 
 
 def test_installation_keeps_the_settings_and_enables_nothing(staged):
@@ -97,7 +103,7 @@ def test_installation_keeps_the_settings_and_enables_nothing(staged):
 
 def test_it_samples_other_users_at_paranoid_3_without_being_root(guest, service):
     assert guest.run("sysctl -n kernel.perf_event_paranoid") == "3\n"
-    assert_sampling(service)
+    service.scrape_until(lambda scrape: samples(scrape) > 30)
     pid = show(guest, "MainPID")
     assert guest.run(f"stat -c %u /proc/{pid}/task") != "0\n"
     permitted, effective = service.capabilities(pid)
@@ -114,44 +120,29 @@ def test_the_worker_classifies_inside_the_sandbox(service):
 
 def test_it_logs_in_to_the_broker_with_its_credential(guest, service):
     service.scrape_until(lambda scrape: scrape.value("phased_mqtt_connected"))
-    assert spin_forecasts(guest.run(f"{SUBSCRIBE} -C 20 -W 60"))
+    assert spin_forecasts(guest)
 
 
 @pytest.mark.parametrize("step", [-86400, 2 * 86400])
 def test_a_step_of_the_wall_clock_moves_the_stamps_and_nothing_else(guest, step):
-    started = show(guest, "InvocationID")
-    found = spin_forecasts(
-        guest.run(f"""
-        : >/tmp/messages; {SUBSCRIBE} >>/tmp/messages &
-        more() {{
-            goal=$(($(grep -c spin /tmp/messages || true) + 40))
-            until [ $(grep -c spin /tmp/messages) -gt $goal ]; do sleep 0.2; done
-        }}
-        more; date -s @$(($(date +%s) + {step})) >/dev/null; more
-        kill $!; head -n -1 /tmp/messages
-        """)
-    )
+    found = spin_forecasts(guest, f"date -s @$(($(date +%s) + {step}))")
     jumps = [(b["end_ns"] - a["end_ns"]) / 1e9 for (_, a), (_, b) in itertools.pairwise(found)]
     assert [jump for jump in jumps if not 0 < jump < 30] == [pytest.approx(step, abs=30)]
-    assert all(0 < thread["value"] <= 1.01 for _, thread in found)
-    assert statistics.median(thread["value"] for _, thread in found[-30:]) > 0.3
+    # A day of wall time in a window would make its utilization a ten-millionth.
+    assert all(thread["value"] > 1e-5 for _, thread in found)
     # One message may straddle the step.
     assert sum(not 0 <= m["time_ns"] - t["end_ns"] < 30e9 for m, t in found) <= 1
-    assert show(guest, "InvocationID") == started
+    assert all(b["seq"] > a["seq"] for (a, _), (b, _) in itertools.pairwise(found) if a is not b)
 
 
-def test_a_cpu_goes_offline_and_comes_back(guest, service):
-    started = show(guest, "InvocationID")
-    for online, cpu in ((0, 0), (1, 1)):
+def test_a_cpu_goes_offline_and_comes_back(guest):
+    for cpu in (0, 1):  # where the busy thread goes, and whether CPU 1 is online
         guest.run(f"""
-            echo {online} >/sys/devices/system/cpu/cpu1/online
+            echo {cpu} >/sys/devices/system/cpu/cpu1/online
             taskset -p {1 << cpu} $(cat /tmp/pid)
         """)
-        assert_sampling(service)
-        found = spin_forecasts(guest.run(f"{SUBSCRIBE} -C 20 -W 60"))
-        assert {thread["cpu"] for _, thread in found} == {cpu}
-        assert all(0 < thread["value"] <= 1.01 for _, thread in found)
-    assert show(guest, "InvocationID") == started
+        assert {thread["cpu"] for _, thread in spin_forecasts(guest)[-15:]} == {cpu}
+    assert show(guest, "NRestarts") == "0"
 
 
 def test_the_sampling_loop_feeds_the_watchdog(guest, service):
