@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phased.workload.quantise import Frames
-from phased.workload.reuse import PAGE_SHIFT, Reuse
+from phased.workload.reuse import PAGE_SHIFT, Reuse, tally
 
 Addresses = NDArray[np.uint64]
 Source = Literal["data", "instructions", "all", "live"]  # references in a trace, or samples
@@ -19,6 +19,7 @@ Features = Literal["locality", "paper"]
 
 FRAME = 120  # references
 COEFFICIENTS = 10
+PAPER_OFFSET = 0.001  # added to a spectrum's magnitudes, as many are zero
 LIVE_RATE = 1000  # samples a second of CPU time
 SIZE_SHIFT = 32  # a live address is its code segment's size in pages, then 32 bits of file offset
 
@@ -92,7 +93,7 @@ def windows(stream: Iterable[Addresses], recipe: Recipe) -> Iterator[Windows]:
 def _describe(addresses: Addresses, recipe: Recipe, reuse: Reuse) -> Frames:
     if recipe.features == "paper":
         pages = (addresses >> PAGE_SHIFT).astype(np.float64)
-        return cepstra(pages.reshape(-1, FRAME), offset=0.001)
+        return cepstra(pages.reshape(-1, FRAME), offset=PAPER_OFFSET)
     frames = _locality(addresses, reuse)
     if recipe.source == "live":
         return np.hstack([_LIVE_LOCALITY_WEIGHT * frames, _places(addresses)])
@@ -129,13 +130,9 @@ def _locality(addresses: Addresses, reuse: Reuse) -> Frames:
 
 
 def _root_shares(values: NDArray[np.int64], edges: tuple[int, ...]) -> Frames:
-    """The square root of each row's share up to each edge from the one before, and beyond."""
-    bins = len(edges) + 1
-    bin_of = np.searchsorted(edges, np.arange(edges[0], edges[-1] + 2))
-    cells = bin_of.take(values - edges[0], mode="clip")
-    cells += bins * np.arange(len(values))[:, None]
-    counts = np.bincount(cells.ravel(), minlength=bins * len(values))
-    return np.sqrt(counts.reshape(-1, bins) / FRAME)
+    counts = np.zeros((len(values), len(edges) + 1))
+    tally(values, edges, counts)
+    return np.sqrt(counts / FRAME)
 
 
 def _places(addresses: Addresses) -> Frames:

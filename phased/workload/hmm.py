@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
@@ -32,15 +33,23 @@ class Gaussians:
     freedom: float | None = None
 
     def log_likelihoods(self, frames: Frames) -> Reals:
-        precisions = 1 / self.variances
-        squares = frames**2 @ precisions.T - frames @ (2 * self.means * precisions).T
-        squares += (self.means**2 * precisions).sum(1)  # Mahalanobis distances, squared
-        peaks = -np.log(2 * np.pi * self.variances).sum(1) / 2
+        quadratic, linear, constant, peaks = self._terms
+        squares = frames**2 @ quadratic - frames @ linear + constant  # of Mahalanobis distances
         if self.freedom is None:
             return np.asarray(peaks - squares / 2)
         half, power = self.freedom / 2, (self.freedom + frames.shape[1]) / 2
-        peaks += math.lgamma(power) - math.lgamma(half) - (power - half) * math.log(half)
-        return np.asarray(peaks - power * np.log1p(squares.clip(0) / self.freedom))
+        scale = math.lgamma(power) - math.lgamma(half) - (power - half) * math.log(half)
+        return np.asarray(peaks + scale - power * np.log1p(np.abs(squares) / self.freedom))
+
+    @cached_property
+    def _terms(self) -> tuple[Reals, Reals, Reals, Reals]:
+        precisions = 1 / self.variances
+        return (
+            precisions.T.copy(),
+            (2 * self.means * precisions).T.copy(),
+            (self.means**2 * precisions).sum(1),
+            -np.log(2 * np.pi * self.variances).sum(1) / 2,
+        )
 
     def refitted(self, frames: Frames, occupancy: Reals) -> "Gaussians":
         weights = occupancy.sum(0)[:, None]

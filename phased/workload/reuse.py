@@ -1,8 +1,11 @@
 """Three measures of each reference that do not depend on where anything is mapped."""
 
+import functools
+from typing import Any
+
 import cython
 import numpy as np
-from cython.cimports.phased.native import Int64Rows, Int64s, UInt64s
+from cython.cimports.phased.native import DoubleRows, Int64Rows, Int64s, UInt64s
 
 PAGE_SHIFT = 12
 DEPTH = 1024  # the stack distance of a first touch, and of anything farther
@@ -100,3 +103,20 @@ class Reuse:
             if self._used[k] < self._used[stalest]:
                 stalest = k
         return stalest
+
+
+def tally(values: Int64Rows, edges: tuple[int, ...], counts: DoubleRows) -> None:
+    """Count each row's values up to each edge from the one before, and those beyond the last."""
+    low: cython.longlong = edges[0]
+    beyond: cython.longlong = edges[len(edges) - 1] + 1
+    bin_of: Int64s = _bins(edges)
+    row: cython.Py_ssize_t
+    k: cython.Py_ssize_t
+    for row in range(values.shape[0]):
+        for k in range(values.shape[1]):
+            counts[row, bin_of[min(max(values[row, k], low), beyond) - low]] += 1
+
+
+@functools.cache
+def _bins(edges: tuple[int, ...]) -> Any:
+    return np.searchsorted(edges, np.arange(min(edges), max(edges) + 2))

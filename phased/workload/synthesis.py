@@ -7,11 +7,13 @@ from itertools import accumulate
 import numpy as np
 
 from phased.errors import PhasedError
-from phased.workload.features import Addresses, invert_cepstra
+from phased.workload.features import FRAME, PAPER_OFFSET, Addresses, cepstra, invert_cepstra
 from phased.workload.model import Lesson, Model, joined
+from phased.workload.quantise import Frames
 from phased.workload.reuse import PAGE_SHIFT, REGION_GAP
 
 _LAST_PAGE = (1 << 64 - PAGE_SHIFT) - 1
+_PERIODS = (120, 60, 40, 30, 20, 12, 6, 2, 1)  # references; each divides a frame
 _GOLDEN = (5**0.5 - 1) / 2
 _RUN = 8  # frames of one state that stay in their order
 
@@ -27,7 +29,7 @@ def generate(
         )
     rng = np.random.default_rng(seed)
     paper = model.recipe.features == "paper"
-    return _cut(_inverted(model, rng) if paper else _stitched(model, lessons, rng), references)
+    return _cut((_inverted if paper else _stitched)(model, lessons, rng), references)
 
 
 def _cut(stream: Iterator[Addresses], references: int) -> Iterator[Addresses]:
@@ -37,19 +39,37 @@ def _cut(stream: Iterator[Addresses], references: int) -> Iterator[Addresses]:
         yield window
 
 
-def _inverted(model: Model, rng: np.random.Generator) -> Iterator[Addresses]:
+def _inverted(
+    model: Model, lessons: Sequence[Lesson], rng: np.random.Generator
+) -> Iterator[Addresses]:
     """The paper's way: draw a cepstrum in each state, and invert it."""
     hmm = model.hmm
+    level = float(np.median(lessons[0].windows.addresses >> PAGE_SHIFT))
     while True:
         first = rng.choice(len(hmm.start), p=hmm.start / hmm.start.sum())
         states = hmm.walk(first, rng.random(model.recipe.frames - 1).tolist())
         drawn = rng.normal(hmm.emission.means[states], np.sqrt(hmm.emission.variances[states]))
-        with np.errstate(all="ignore"):
-            signals = np.nan_to_num(invert_cepstra(drawn))
-        # A page can't be negative. Lifting a frame changes one line of its spectrum, and no more.
-        signals -= signals.min(1, keepdims=True).clip(max=0)
-        pages = signals.round().clip(0, _LAST_PAGE).astype(np.uint64)
+        tries = np.array([_pages(drawn, period, level) for period in _PERIODS])
+        errors = ((cepstra(tries, PAPER_OFFSET) - drawn) ** 2).sum(2)
+        pages = tries[errors.argmin(0), np.arange(len(drawn))].astype(np.uint64)
         yield np.left_shift(pages.ravel(), PAGE_SHIFT)
+
+
+def _pages(drawn: Frames, period: int, level: float) -> Frames:
+    """Frames of whole pages that repeat with this period, and have about these cepstra.
+
+    Rounding would wipe out a faint signal. In a trace, a faint cepstrum comes from a periodic one,
+    whose spectrum is mostly zeros.
+    """
+    share = period / FRAME  # of the spectrum's lines that are not zero
+    lines = drawn / share
+    lines[:, 0] -= np.log(PAPER_OFFSET) * (1 - share) / share
+    with np.errstate(all="ignore"):
+        signals = np.nan_to_num(share * invert_cepstra(lines)[:, :period]).clip(-1e18, 1e18)
+    # Ten coefficients cannot hold a frame's mean, and inverted pages are often negative. Lifting
+    # a frame to the source's pages changes one line of its spectrum, and no more.
+    pages = (signals - signals.min(1, keepdims=True) + level).round().clip(0, _LAST_PAGE)
+    return np.tile(pages, FRAME // period)
 
 
 def _stitched(

@@ -87,10 +87,10 @@ class Trellis:
     @cython.cfunc
     def _lattice(self, emitted: DoubleRows, lengths: Int64s) -> DoubleRows:
         """Room for the longest sequence. The checks here let the loops go without any."""
-        sizes = np.asarray(lengths)
-        if sizes.min() < 1 or np.shape(emitted) != (sizes.sum(), self._states):
+        sizes = [lengths[n] for n in range(len(lengths))]
+        if min(sizes) < 1 or sum(sizes) != len(emitted) or emitted.shape[1] != self._states:
             raise ValueError("the frames do not match the sequences and states")
-        return np.empty((sizes.max(), self._states))
+        return np.empty((max(sizes), self._states))
 
     @cython.cfunc
     @cython.boundscheck(False)

@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 import timeit
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -92,7 +91,7 @@ def _reading(folder: Path) -> Iterator[Figure]:
         for n, address in enumerate(addresses.tolist())
     )
     (folder / "lackey").write_bytes(lackey * 10)
-    (folder / "lackey.gz").write_bytes(packed := gzip.compress(lackey * 10, 3))
+    (folder / "lackey.gz").write_bytes(gzip.compress(lackey * 10, 3))
     write_addresses(folder / "hex", [addresses] * 10)
 
     def seconds(name: str) -> float:
@@ -103,7 +102,8 @@ def _reading(folder: Path) -> Iterator[Figure]:
     took = seconds("lackey")
     peer = f"{count / took:.0f} M/s are data references"
     yield Figure("reading a lackey log", 3 * count / took, "M/s", peer, at_least=10)
-    peer = f"zlib alone: {3 * count / _best(lambda: zlib.decompress(packed, 31)):.0f} M/s"
+    unpacking = _best(lambda: subprocess.run(["gzip", "-t", folder / "lackey.gz"], check=True))
+    peer = f"gzip only unpacks it at {3 * count / unpacking:.0f} M/s"
     yield Figure("reading it gzipped", 3 * count / seconds("lackey.gz"), "M/s", peer, at_least=10)
 
 
