@@ -50,6 +50,8 @@ def _blocks(stream: BinaryIO) -> Iterator[bytes]:
         if len(rest) == _BLOCK:  # no line is this long: have the scanner stop at it
             block, rest = block[: block.rfind(b"\n") + 1], b"(an endless line)"
         block += rest
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         yield block if block.endswith(b"\n") else block + b"\n"
         block = stream.read(_BLOCK)
 

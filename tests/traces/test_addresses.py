@@ -45,7 +45,7 @@ def test_marked_references_are_told_apart(read, content):
     "line",
     ["{:x}", "0x{:X}", "{:016x} R", "W {:#x}", "  {:x}\tw ", "{:x},r", '"R";"{:x}"', "{:x} # a"],
 )
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\n\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\n\n"])
 @pytest.mark.parametrize("top", ["", "\ufeff", "# a comment\n", "Trace of gzip\n\naddress,kind\n"])
 def test_an_address_a_line_however_it_is_written(read, line, newline, top):
     addresses = [0x7FFF5C1A, 0, 0xC, 1, 2**64 - 1]
