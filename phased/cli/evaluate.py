@@ -59,9 +59,9 @@ def evaluate(
 
     keep = 0
     if picture:
-        from phased.evaluation import plot
+        from phased.evaluation import drawing, plot
 
-        plot.check_format(picture)
+        drawing.check_format(picture)
         keep = plot.MOST_SERIES
     for output in filter(None, (forecasts, picture)):
         check_output(output, files)

@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from phased.cli.options import BROKER, with_settings
+from phased.govern import RUN_DIR
 from phased.settings import Settings
 
 app = typer.Typer(no_args_is_help=True, help="Lower CPU frequencies where threads wait for memory.")
-
-_RUN_DIR = Path("/run/phased-govern")
 
 
 def _percent(text: str) -> float:
@@ -42,7 +41,7 @@ def run(
         bool, typer.Option("--apply", help="Write the limits, instead of printing them.")
     ] = False,
     sysfs: Annotated[Path, typer.Option(metavar="DIR", help="Where sysfs is.")] = Path("/sys"),
-    run_dir: RunDir = _RUN_DIR,
+    run_dir: RunDir = RUN_DIR,
 ) -> None:
     """Cap each cpufreq policy as the daemon's forecasts allow.
 
@@ -54,7 +53,7 @@ def run(
 
 
 @app.command()
-def restore(run_dir: RunDir = _RUN_DIR) -> None:
+def restore(run_dir: RunDir = RUN_DIR) -> None:
     """Put back the limits that a killed controller left capped."""
     from phased.govern import controller
 
@@ -85,8 +84,8 @@ def simulate(
     from phased.evaluation import frequency
 
     if picture:
+        from phased.evaluation.drawing import check_format
         from phased.evaluation.frequency_plot import save_simulation
-        from phased.evaluation.plot import check_format
         from phased.evaluation.report import check_output
 
         check_format(picture)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from phased.errors import PhasedError
+from phased.govern import RUN_DIR
 
 # A failure stops phased from doing what its settings ask. With a warning, it runs but does less.
 Verdict = Literal["ok", "skipped", "warning", "failure"]
@@ -28,7 +29,7 @@ class Finding:
 class Roots:
     proc: Path = Path("/proc")
     sys: Path = Path("/sys")
-    run: Path = Path("/run")
+    govern: Path = RUN_DIR
 
     def read(self, name: str) -> str:
         """A file under /proc, or nothing if this kernel lacks or hides it."""

@@ -1,12 +1,10 @@
 """Checks of cpufreq, which only `phased govern` needs."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from phased.doctor.findings import Finding, Roots
-from phased.govern import cpufreq
+from phased.govern import cpufreq, saved
 
 
 def frequency(roots: Roots) -> Iterator[Finding]:
@@ -31,24 +29,10 @@ def frequency(roots: Roots) -> Iterator[Finding]:
             f"govern has no lower frequency to choose on {', '.join(pinned)}",
             f"Lower {cpufreq.FLOOR} there, or raise {cpufreq.LIMIT}.",
         )
-    if _abandoned(roots.run / "phased-govern"):
+    if saved.abandoned(roots.govern):
         summary = "a controller has ended without restoring the frequency limits"
         yield Finding("failure", summary, "Run `sudo phased govern restore`.")
 
 
 def _is_pinned(policy: cpufreq.Policy) -> bool:
     return not any(step < policy.limit for step in policy.steps)
-
-
-def _abandoned(folder: Path) -> bool:
-    """Whether original limits are saved there, and no controller holds the lock."""
-    if not os.access(folder, os.R_OK) or not any(folder.glob("policy*.json")):
-        return False
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(descriptor)
-    return True

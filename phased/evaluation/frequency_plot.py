@@ -1,6 +1,5 @@
 """Draws a simulation of frequency control: decisions up close, and each predictor's outcome."""
 
-import warnings
 from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from phased.errors import printable
-from phased.evaluation import plot
+from phased.evaluation.drawing import colour_of, liveliest, picture
 from phased.evaluation.frequency import CAVEAT, ORACLE, Decisions, Simulation
 from phased.forecast.registry import DEFAULT_PREDICTOR
 from phased.govern import model
@@ -16,32 +15,29 @@ from phased.govern import model
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLOURS = plot._COLOURS | {ORACLE: "black"}
 _FIGURES = ("Energy saved", "Slowdown", "Overrun", "Wrong frequency")
 
 
 def save_simulation(simulation: Simulation, path: Path) -> None:
-    from matplotlib import rc_context  # by now `plot` has said what to do if it is missing
-    from matplotlib.figure import Figure
-
     assert simulation.liveliest
-    with rc_context(plot._STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure((11, 8), layout="constrained")
+    with picture(path, 11, 8) as figure:
         figure.suptitle(CAVEAT)
         axes = figure.subplot_mosaic([["speed"] * 4, ["time"] * 4, list(_FIGURES)])
         _draw_decisions(axes["speed"], axes["time"], simulation.liveliest, simulation.budget)
         mean, files = simulation.mean(), len(simulation.results)
-        colours = [_COLOURS.get(name, "C4") for name in mean]
+        colours = [_colour(name) for name in mean]
         for title, values in zip(_FIGURES, np.array([*map(astuple, mean.values())]).T, strict=True):
             axes[title].bar_label(axes[title].bar(list(mean), values, color=colours), fmt="%.3g")
             axes[title].set_title(f"{title}, %" + (f", mean of {files}" if files > 1 else ""))
             axes[title].margins(0.05, 0.12)
-        figure.savefig(path, dpi=120)
+
+
+def _colour(name: str) -> str:
+    return "black" if name == ORACLE else colour_of(name)
 
 
 def _draw_decisions(above: "Axes", below: "Axes", decisions: Decisions, budget: float) -> None:
-    window = plot._liveliest(decisions.speeds[ORACLE])
+    window = liveliest(decisions.speeds[ORACLE])
     edges = np.arange(window.start, window.stop + 1)
     shown = [name for name in decisions.speeds if name in ("last", DEFAULT_PREDICTOR)]
     for name in (ORACLE, *(shown or list(decisions.speeds)[:1])):
@@ -52,7 +48,7 @@ def _draw_decisions(above: "Axes", below: "Axes", decisions: Decisions, budget: 
                 100 * values,
                 edges,
                 baseline=None,
-                color=_COLOURS.get(name, "C4"),
+                color=_colour(name),
                 linewidth=4 if name == ORACLE else 1.2,
                 alpha=0.15 if name == ORACLE else 1,
                 label=name,

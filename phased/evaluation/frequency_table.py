@@ -1,13 +1,12 @@
 """A simulation of frequency control as a table for people, 80 columns wide."""
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from phased.errors import printable
 from phased.evaluation.frequency import CAVEAT, Simulation
-from phased.evaluation.table import _short_names
+from phased.evaluation.terminal import open_console, short_names
 
 _HEADINGS = ("energy saved", "slowdown", "overrun", "wrong frequency")
 
@@ -18,7 +17,7 @@ def print_simulation(simulation: Simulation) -> None:
     table.add_column("predictor", no_wrap=True)
     for heading in _HEADINGS:
         table.add_column(heading.replace(" ", "\n"), justify="right", no_wrap=True)
-    names = _short_names({result.file for result in simulation.results})
+    names = short_names({result.file for result in simulation.results})
     sections = [(names[result.file], result.outcomes) for result in simulation.results]
     if len(sections) > 1:
         sections.append((f"mean of {len(sections)}", simulation.mean()))
@@ -33,9 +32,7 @@ def print_simulation(simulation: Simulation) -> None:
                 f"{o.wrong_frequency:.1f}%",
             )
         table.add_section()
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 10_000  # in a file, a row keeps to one line
+    console = open_console()
     console.print(table)
     console.print(
         f"\n{CAVEAT}\n"

@@ -1,31 +1,23 @@
 """The scores as a table for people, 80 columns wide."""
 
 import heapq
-import io
-import sys
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from phased.errors import printable
 from phased.evaluation.scoring import Score, Settings, mean_errors, mean_of
+from phased.evaluation.terminal import open_console, short_names
 from phased.forecast.bins import BINS
-from phased.traces.files import display_name
 
 _MOST_SERIES = 64  # shown of one file; a machine's recording has thousands of threads
 
 
 def print_scores(scores: Sequence[Score], settings: Settings) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 10_000  # in a file, a series keeps to one line
+    console = open_console()
     for metric in dict.fromkeys(score.metric for score in scores):
         console.print(_table([score for score in scores if score.metric == metric]))
         console.print()
@@ -40,7 +32,7 @@ def _table(scores: Sequence[Score]) -> Table:
     for heading in headings:
         table.add_column(Text(heading), justify="right", no_wrap=True, min_width=5)
 
-    names = _short_names({score.file for score in scores})
+    names = short_names({score.file for score in scores})
     for file, group in groupby(scores, lambda score: score.file):
         series = list(group)
         if len(series) == 1 and series[0].series == "all":
@@ -63,12 +55,6 @@ def _table(scores: Sequence[Score]) -> Table:
             figures = [_percent(mean_of(column, scores, weighted)) for column in columns]
             table.add_row(name, "", "", *_errors(mean_errors(scores, weighted)), *figures)
     return table
-
-
-def _short_names(files: set[str]) -> dict[str, str]:
-    """Without their folders, if that leaves them distinct."""
-    names = {file: display_name(Path(file).name) for file in files}
-    return names if len(set(names.values())) == len(files) else {file: file for file in files}
 
 
 def _row(name: str, score: Score) -> list[str | Text]:

@@ -16,6 +16,8 @@ from phased.govern import cpufreq
 
 log = logging.getLogger(__name__)
 
+_FILES = "policy*.json"
+
 
 class _Record(msgspec.Struct):
     v: Literal[1]
@@ -40,7 +42,7 @@ class Saved:
     def restore(self) -> dict[Path, int]:
         """Put back what an earlier controller left. Returns what cannot be written yet."""
         left, damaged = {}, []
-        for file in sorted(self.folder.glob("policy*.json")):
+        for file in sorted(self.folder.glob(_FILES)):
             try:
                 record = msgspec.json.decode(file.read_bytes(), type=_Record)
             except (msgspec.DecodeError, UnicodeError):
@@ -93,6 +95,20 @@ def locked(folder: Path) -> Iterator[Saved]:
         yield Saved(folder)
     finally:
         os.close(descriptor)
+
+
+def abandoned(folder: Path) -> bool:
+    """Whether original limits are saved there, and no controller holds the lock."""
+    if not os.access(folder, os.R_OK) or not any(folder.glob(_FILES)):
+        return False
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(descriptor)
+    return True
 
 
 def still_capped(policies: list[Path]) -> PhasedError:

@@ -90,7 +90,7 @@ def test_cpufreq(tree, expect):
 
 def test_limits_that_a_dead_controller_left_are_a_failure(tree, expect):
     roots = tree(policy())
-    with saved.locked(roots.run / "phased-govern") as originals:
+    with saved.locked(roots.govern) as originals:
         originals.put(roots.sys.parent / POLICY, 3_000_000)
         expect(frequency(roots), ("ok", ""))
     expect(frequency(roots), ("ok", ""), ("failure", "phased govern restore"))
