@@ -17,7 +17,6 @@ DISTRUST = 1.0
 _OLDEST_NS = 100_000_000
 _LARGEST = {"stall": 1.0, "ipc": 32.0}  # by metric, the better one first
 METRICS = tuple(_LARGEST)
-_OVERSHOOT = 1.25  # a forecast that extends a rise may pass the largest sample
 
 Payload = bytes | bytearray
 M = TypeVar("M", Status, Forecasts)
@@ -84,7 +83,7 @@ class Outlook:
         for thread in message.threads:
             _check_age(unix_ns - thread.end_ns)
             cpu, forecast = thread.cpu, thread.forecast
-            in_range = 0 <= thread.value <= largest and 0 <= forecast <= _OVERSHOOT * largest
+            in_range = 0 <= thread.value <= largest and 0 <= forecast <= largest
             if not in_range or cpu < ANY_CPU:
                 raise Unusable("a forecast is out of range")
             stall = stall_from_ipc(forecast, self._speed(cpu)) if from_ipc else forecast

@@ -46,11 +46,6 @@ def test_a_thread_that_moves_takes_its_forecast_along(outlook):
     assert outlook.stalls(0) == {3: 0.7}
 
 
-def test_a_forecast_may_overshoot_a_little(outlook):
-    outlook.take_forecasts(message(thread(forecast=1.1, value=0.9)), 0, NOW_NS)
-    assert outlook.stalls(0) == {0: 1.1}
-
-
 BAD = {
     "empty": (b"", "malformed"),
     "cut short": (message(thread())[:-5], "malformed"),
@@ -65,7 +60,7 @@ BAD = {
     "old": (message(thread(), time_ns=NOW_NS - 10**9), "stale"),
     "old sample": (message(thread(), thread(2, end_ns=NOW_NS - 10**9)), "stale"),
     "future": (message(thread(end_ns=10**400)), "future|malformed"),
-    "high": (message(thread(), thread(2, forecast=1.5)), "out of range"),
+    "high": (message(thread(), thread(2, forecast=1.01)), "out of range"),
     "negative": (message(thread(forecast=-0.1)), "out of range"),
     "value": (message(thread(value=7)), "out of range"),
     "cpu": (message(thread(cpu=-2)), "out of range"),
@@ -93,7 +88,7 @@ def test_a_damaged_message_is_refused_or_within_range(outlook):
             outlook.take_forecasts(payload, 2 * turn, NOW_NS)
         except Unusable:
             refused += 1
-        assert all(0 <= stall <= 1.25 for stall in outlook.stalls(2 * turn).values())
+        assert all(0 <= stall <= 1 for stall in outlook.stalls(2 * turn).values())
     assert 2000 < refused < 3000
 
 
