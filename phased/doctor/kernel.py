@@ -16,10 +16,10 @@ from phased.perf import probe
 from phased.perf.events import Counters, parse_cpus
 from phased.settings import Settings
 from phased.sources.per_cpu import RING_BYTES
+from phased.sources.per_thread import SPARE_DESCRIPTORS, descriptors_per_thread
 
 _CAP_IPC_LOCK, _CAP_SYS_PTRACE = 14, 19
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # PROC_PID_INIT_INO
-_SPARE_DESCRIPTORS = 96
 _THREAD_BYTES = 4 * mmap.PAGESIZE  # two rings of a page, each with a page of header
 _FEW_THREADS = 500  # a desktop session has about as many
 _TRIAL_SECONDS = 0.25
@@ -122,7 +122,7 @@ async def _try_sampling(settings: Settings) -> Finding:
 def limits(counters: Counters, per_cpu: bool, groups: int, roots: Roots) -> Iterator[Finding]:
     """`groups` is the number of rings that the per-CPU sampler opens on each CPU."""
     cpus = len(parse_cpus((roots.sys / "devices/system/cpu/online").read_text()))
-    descriptors = _limit(roots, "open files", hard=True) - _SPARE_DESCRIPTORS
+    descriptors = _limit(roots, "open files", hard=True) - SPARE_DESCRIPTORS
     lockable = math.inf
     if not _capable(roots, _CAP_IPC_LOCK) and roots.read("sys/kernel/perf_event_paranoid") != "-1":
         allowance = 1024 * int(roots.read("sys/kernel/perf_event_mlock_kb") or 0)
@@ -131,9 +131,8 @@ def limits(counters: Counters, per_cpu: bool, groups: int, roots: Roots) -> Iter
     more_memory = "Raise `ulimit -l` or kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK."
 
     if not per_cpu:
-        each = 3 + len(counters.cores) * (1 + len(counters.events))
         room, what, fix = min(
-            (max(descriptors // each, 1), "descriptors", more_files),
+            (max(descriptors // descriptors_per_thread(counters), 1), "descriptors", more_files),
             (lockable / _THREAD_BYTES, "locked memory", more_memory),
         )
         summary = f"{what} for {int(room):,} threads at a time"
@@ -145,8 +144,8 @@ def limits(counters: Counters, per_cpu: bool, groups: int, roots: Roots) -> Iter
     files = cpus * groups * (2 + len(counters.events))
     memory = cpus * groups * (RING_BYTES + mmap.PAGESIZE)
     if descriptors < files:
-        needed = files + _SPARE_DESCRIPTORS
-        most = descriptors + _SPARE_DESCRIPTORS
+        needed = files + SPARE_DESCRIPTORS
+        most = descriptors + SPARE_DESCRIPTORS
         summary = f"{cpus} CPUs need {needed:,} descriptors, but the limit is {most:,.0f}"
         yield Finding("failure" if most <= files else "warning", summary, more_files)
     if lockable < memory:
