@@ -57,11 +57,13 @@ def _read_text(stream: BinaryIO, file: str) -> Trace:
         raise PhasedError(f"{file} is perf's binary data. Save text instead, with {_RECORD}.")
     if "\0" in start[:64]:
         raise PhasedError(f"{file} is not UTF-8 text. Save it as CSV in UTF-8, plain or gzipped.")
-    if layout := perfstat.find_layout(start):
-        return perfstat.read_perf_stat(text, layout)
-    columns = sheet.find_layout(start)
+    layout = perfstat.find_layout(start)
+    # A row of CSV can pass for perf's, as `0.01,4000,,warm` does, but perf repeats its events.
+    columns = None if layout and start.count("cycles") > 1 else sheet.find_layout(start)
     if columns and columns.names_ipc():
         return sheet.read_sheet(text, columns)
+    if layout:
+        return perfstat.read_perf_stat(text, layout)
     # What looks like other CSV may be a program's own output, with perf's further on.
     while text.look_further():
         if layout := perfstat.find_layout(text.head):

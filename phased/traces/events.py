@@ -1,6 +1,7 @@
 """From the many spellings of an event in files to one column under perf's usual name."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -26,10 +27,12 @@ _SYNONYMS = {
     WALL_TIME: "",
 }
 _NAMES = {word: name for name, words in _SYNONYMS.items() for word in (name, *words.split())}
-_MODIFIERS = "[ukhpPGHSDIWeb]*"
+MODIFIERS = "(?i:[ukhpgsdiwebrx]*)"  # a CSV header may be in any case
 _CORE_PMU = r"cpu|cpu_[a-z]+|armv\d\w*|apple_\w+"
-_ON_CORE = re.compile(rf"({_CORE_PMU})/([^/=,:]+)(?::({_MODIFIERS}))?/({_MODIFIERS})")
-_PLAIN = re.compile(rf"(.*?)(?::({_MODIFIERS}))?(?: \[({_CORE_PMU})\])?", re.DOTALL)
+_TERMS = "(?:,(?:period|freq|percore)(?:=[0-9]+)?)*"  # those that leave the count as it is
+_ON_CORE = re.compile(rf"({_CORE_PMU})/([^/=,:]+){_TERMS}(?::({MODIFIERS}))?/:?({MODIFIERS})")
+_COUNT_UNIT = re.compile(r" ?[(\[](counts?|#)[)\]]$")
+_PLAIN = re.compile(rf"(.*?)(?::({MODIFIERS}))?(?: \[({_CORE_PMU})\])?", re.DOTALL)
 
 
 class Event(NamedTuple):
@@ -46,8 +49,18 @@ def parse_event(text: str) -> Event:
         assert match
         name, modifiers, pmu = match.groups("")
     scope = "".join(level for level in "hku" if level in modifiers)
-    name = _NAMES.get(re.sub("[ _]", "-", name.lower()), name)
+    name = _NAMES.get(re.sub("[ _]", "-", _COUNT_UNIT.sub("", name.lower())), name)
     return Event(name, "" if pmu == "cpu" else pmu, "" if {"k", "u"} <= set(scope) else scope)
+
+
+def note_scopes(file: str, events: Collection[Event]) -> list[str]:
+    """A warning if instructions and cycles were not counted at the same privilege levels."""
+    ours, theirs = ({event.scope for event in events if event.name == name} for name in IPC_EVENTS)
+    for scopes in (ours, theirs):
+        scopes |= {""} if {"u", "k"} <= scopes else set()
+    if ours and theirs and ours.isdisjoint(theirs):
+        return [f"{file} counts instructions and cycles at different privilege levels (:u, :k)."]
+    return []
 
 
 def merge(columns: dict[Event, Column]) -> dict[str, Column]:
@@ -62,6 +75,8 @@ def merge(columns: dict[Event, Column]) -> dict[str, Column]:
         name: _sum([(part[name], usable[pmu]) for pmu, part in parts.items() if name in part])
         for name in dict.fromkeys(name for part in parts.values() for name in part)
     }
+    for name in summed.keys() & plain.keys():  # as in runs appended with and without --hybrid-merge
+        np.copyto(plain[name], summed[name], where=np.isnan(plain[name]))
     return summed | plain
 
 

@@ -1,15 +1,17 @@
 """Reads the output of `perf stat -I`: its table, its separated values and its JSON."""
 
+import json
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phased.batch import CPU_TIME, WALL_TIME
-from phased.traces import scan
-from phased.traces.events import IPC_EVENTS, Event, merge, parse_event
-from phased.traces.text import MAX_EVENTS, Roster, Text
+from phased.traces import perfstat_scan, scan
+from phased.traces.events import IPC_EVENTS, MODIFIERS, Event, merge, note_scopes, parse_event
+from phased.traces.text import MAX_EVENTS, Roster, Text, unquote
 from phased.traces.trace import Trace
 
 _ADVICE = (
@@ -27,9 +29,15 @@ _TABLE = re.compile(
     rf"(?<!\d)(?P<time>\d{{1,10}}\.\d{{9}})(?P<sep> ) {{0,64}}(?:{_KEY} +)?{_COUNT}"
     rf"(?:  +| (?:{_UNITS}) +| (?=\S*(?:cycles|instructions)))[A-Za-z]"
 )
+_KINDS = {
+    "cpu": perfstat_scan.CPU_KEY,
+    "group": perfstat_scan.CPU_GROUP_KEY,
+    "thread": perfstat_scan.THREAD_KEY,
+}
 _LETTER = re.compile("[A-DF-Za-df-z]")  # every event has one, and no number has
-_JSON = re.compile(r'\{ *"interval" *:|"interval" *:.{0,99}"metric-unit"')
-_JSON_MEMBER = re.compile(r'"([a-z-]+)" *: *(?:"(.*?)"(?=, *"[a-z-]+" *:|$)|(\d+))')
+_JSON_TIME = re.compile(r'"interval" *:')
+_JSON_COUNT = re.compile(r'"(?:counter-value|metric-unit)" *:')
+_INDENTED = re.compile(r'\{\n(?:[ \t]+".*\n){1,32}[ \t]*\}')
 _EVENT_THEN_REST = re.compile(r"([^/\0]*/[^/]*/[^\0]*|[^\0]*)\0?(.*)", re.DOTALL)
 _WITHOUT_INTERVALS = re.compile(
     rf'Performance counter stats for|"counter-value"|^{_COUNT}([,;\t])(?:{_UNITS})?\1[a-z]\S*\1\d',
@@ -43,15 +51,14 @@ class Layout(NamedTuple):
 
 
 def find_layout(head: str) -> Layout | None:
-    if _JSON.search(head):
-        return Layout("", scan.NO_KEY)
+    if _JSON_TIME.search(head) and _JSON_COUNT.search(head):
+        return Layout("", perfstat_scan.NO_KEY)
     for line in head.split("\n"):
         bare = line[:300].replace('"', "")
         if not _LETTER.search(bare):
             continue
         if match := _SEPARATED.search(bare) or _TABLE.search(bare):
-            kinds = {"cpu": scan.CPU_KEY, "group": scan.CPU_GROUP_KEY, "thread": scan.THREAD_KEY}
-            kind = next((kind for name, kind in kinds.items() if match[name]), scan.NO_KEY)
+            kind = next((k for name, k in _KINDS.items() if match[name]), perfstat_scan.NO_KEY)
             return Layout(match["sep"].rstrip(" ") or " ", kind)
     return None
 
@@ -82,18 +89,17 @@ class _Reader:
         self._columns: dict[Event, int] = {}
         self._units: dict[Event, str] = {}
         self._foreign: list[_Foreign] = []
-        self._scanner = scan.PerfScanner(
+        self._scanner = perfstat_scan.PerfScanner(
             self._separator, layout.kind, self._column, self._series, self._skip
         )
 
     def read(self) -> Trace:
-        theirs = self._layout.separator
-        chunks = (chunk.replace(theirs, self._separator) for chunk in self._text.chunks())
-        table = self._text.scan(self._scanner, chunks, _ADVICE)
+        table = self._scan()
+        self._join_scopes(table)
         starts = np.diff(table[scan.TIME], prepend=-1) != 0
         interval = np.cumsum(starts) - 1
         self._check_foreign(table, interval)
-        notes = self._note_absent(table, interval)
+        notes = self._note_absent(table, interval) + note_scopes(self._text.file, self._columns)
 
         columns = {}
         for event, index in self._columns.items():
@@ -106,6 +112,28 @@ class _Reader:
         return self._roster.trace(
             self._text.file, table[scan.SERIES], tick_ns[interval], merged, notes
         )
+
+    def _scan(self) -> NDArray[np.float64]:
+        theirs = self._layout.separator
+        chunks = self._text.chunks()
+        chunks = (c.replace(theirs, self._separator) for c in chunks) if theirs else _unfold(chunks)
+        try:
+            return self._text.scan(self._scanner, chunks, _ADVICE)
+        except perfstat_scan.RoundedTimes:
+            why = "the intervals above it have the same time, as if a spreadsheet had rounded it"
+            advice = "Save the first column with more decimals, or give the file that perf wrote."
+            raise self._text.bad_line(self._scanner.line_number, why, advice) from None
+
+    def _join_scopes(self, table: NDArray[np.float64]) -> None:
+        """Of appended runs, one may count `cycles` and another, without privileges, `cycles:u`."""
+        first: dict[tuple[str, str], int] = {}
+        for event, index in list(self._columns.items()):
+            if (earlier := first.setdefault((event.name, event.pmu), index)) != index:
+                present = table[index] != scan.ABSENT
+                if (table[earlier, present] == scan.ABSENT).all():
+                    table[earlier, present] = table[index, present]
+                    table[index] = scan.ABSENT
+                    del self._columns[event]
 
     def _column(self, label: bytes) -> tuple[int, str]:
         unit, name, cgroup = self._split(label.decode(errors="replace"))
@@ -123,14 +151,16 @@ class _Reader:
     def _split(self, label: str) -> tuple[str, str, str]:
         """Unit, event and cgroup."""
         if not self._separator:
-            members = _members(label)
-            return members.get("unit", ""), members.get("event", ""), members.get("cgroup", "")
+            unit, name, cgroup = map(_unescape, label.split("\n"))
+            return unit, name, cgroup
         if self._separator == " ":
             words = re.split(r" +(?!\[| )", label.strip())
             has_unit = len(words) > 1 and not label.startswith(" ")
             unit = words.pop(0) if has_unit else ""
             return unit, words[0], " ".join(words[1:])
         unit, _, rest = label.replace('"', "").replace(self._separator, "\0").partition("\0")
+        if self._separator == ":":
+            rest = re.sub(rf"\0(?={MODIFIERS}(\0|$))", ":", rest, count=1)
         match = _EVENT_THEN_REST.fullmatch(rest)
         assert match
         name, cgroup = (part.replace("\0", self._separator).strip() for part in match.groups())
@@ -139,13 +169,10 @@ class _Reader:
     def _series(self, raw: bytes, cgroup: str) -> int:
         key = raw.decode(errors="replace")
         if self._separator:
-            key = key.strip().replace(self._separator, self._layout.separator)
-            if len(key) > 1 and key[0] == key[-1] == '"':
-                key = key[1:-1].replace('""', '"')
+            key = unquote(key).replace(self._separator, self._layout.separator)
         else:
-            kind, key = next(iter(_members(key).items()), ("", ""))
-            key = f"CPU{key}" if kind == "cpu" else key
-        if not key and self._layout.kind == scan.NO_KEY:
+            key = _unescape(key)
+        if not key and self._layout.kind == perfstat_scan.NO_KEY:
             return self._roster.whole_file(cgroup)
         if match := re.fullmatch(r"CPU(\d{1,6})", key):
             return self._roster.cpu(int(match[1]), cgroup)
@@ -157,6 +184,11 @@ class _Reader:
 
     def _skip(self, line: bytes) -> None:
         names_event = b"cycles" in line or b"instructions" in line
+        other = find_layout(line.decode(errors="replace")) if names_event else None
+        if other and other.separator != self._layout.separator:
+            why = "it is perf's, but in another form than the lines above"
+            advice = "Put each form in a file of its own, and name them all."
+            raise self._text.bad_line(self._scanner.line_number, why, advice)
         foreign = _Foreign(self._scanner.line_number, self._scanner.rows, names_event)
         if self._foreign and self._foreign[-1].rows_before == foreign.rows_before:
             if self._foreign[-1].names_event and (foreign.rows_before or not names_event):
@@ -172,30 +204,52 @@ class _Reader:
         beside = np.pad(counts, 1, constant_values=np.inf)
         short = counts < np.minimum(beside[:-2], beside[2:])
         for line, rows_before, names_event in self._foreign:
-            if self._layout.kind == scan.THREAD_KEY and not names_event:
+            if self._layout.kind == perfstat_scan.THREAD_KEY and not names_event:
                 continue  # perf leaves out idle threads, so short intervals are the rule
-            if rows_before == len(interval):
-                continue  # perf may be stopped in the middle of its last interval
+            times = table[scan.TIME, max(rows_before - 1, 0) : rows_before + 1]
+            if rows_before == len(interval) or times[-1] < times[0]:
+                continue  # totals follow a run, which may be stopped in the middle of an interval
             near = interval[max(rows_before - 1, 0) : rows_before + 1]
             if short[near].any() and (names_event or not short[-1] or near[-1] < interval[-1]):
                 raise self._text.bad_line(line, "it stands where a count is missing", _ADVICE)
 
     def _note_absent(self, table: NDArray[np.float64], interval: NDArray[np.int64]) -> list[str]:
         """perf prints each event in each interval, if only to say that it was not counted."""
+        if self._layout.kind == perfstat_scan.THREAD_KEY or any(e.pmu for e in self._columns):
+            return []
         notes = []
         for event, column in self._columns.items():
-            if event.name in IPC_EVENTS and not event.pmu and self._layout.kind != scan.THREAD_KEY:
-                absent = (table[column] == scan.ABSENT) & (interval < interval[-1:])
-                if absent.any():
-                    notes.append(
-                        f"{self._text.file} lacks {absent.sum():,} line(s) of {event.name}, the "
-                        f"first at {table[scan.TIME, absent.argmax()]:.3f} s. They count as gaps."
-                    )
+            absent = (table[column] == scan.ABSENT) & (interval < interval[-1:])
+            if event.name in IPC_EVENTS and absent.any():
+                notes.append(
+                    f"{self._text.file} lacks {absent.sum():,} line(s) of {event.name}, the "
+                    f"first at {table[scan.TIME, absent.argmax()]:.3f} s. They count as gaps."
+                )
         return notes
 
 
-def _members(text: str) -> dict[str, str]:
-    return {name: string or number for name, string, number in _JSON_MEMBER.findall(text)}
+def _unfold(chunks: Iterator[str]) -> Iterator[str]:
+    """JSON that `jq` has indented, with each object on the first of its lines."""
+
+    def join(lines: re.Match[str]) -> str:
+        return "".join(map(str.strip, lines[0].split("\n"))) + "\n" * lines[0].count("\n")
+
+    rest = ""
+    for chunk in chunks:
+        text = _INDENTED.sub(join, rest + chunk)
+        start = text.rfind("{\n", -4096)  # of an object that goes on in the next chunk
+        end = len(text) if start < 0 else text.rfind("\n", 0, start) + 1
+        yield text[:end]
+        rest = text[end:]
+    yield rest
+
+
+def _unescape(string: str) -> str:
+    """perf escapes nothing in its JSON, but a tool that it has passed through does."""
+    try:
+        return str(json.loads(f'"{string}"')).encode(errors="replace").decode()
+    except ValueError:
+        return string
 
 
 def _in_milliseconds(event: str, unit: str, counts: NDArray[np.float64]) -> bool:

@@ -11,8 +11,8 @@ import numpy as np
 from phased.batch import PERIOD_NS
 from phased.errors import PhasedError
 from phased.traces import scan
-from phased.traces.events import IPC_EVENTS, Event, merge, parse_event
-from phased.traces.text import MAX_EVENTS, Roster, Text
+from phased.traces.events import IPC_EVENTS, Event, merge, note_scopes, parse_event
+from phased.traces.text import MAX_EVENTS, Roster, Text, unquote
 from phased.traces.trace import Trace
 
 _ADVICE = "Mend or delete that line. A count is a number of zero or more; an empty cell is a gap."
@@ -25,12 +25,12 @@ _NOT_COUNTS = re.compile(
     r"|time|timestamp|time[ _-]?\(?[mun]?s(ec|econds)?\)?)"
 )
 _NAME = re.compile(r"[^\W\d]")
-_NUMBER = re.compile(r"\d[\d.,'\s]*([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"\d[\d.,'\u2019\s]*([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL = {
     mark: re.compile(
         rf"(^0|\d{{4}})[{mark}]\d|[{mark}](\d{{1,2}}|\d{{4,}}|\d+[eE].*)$"
-        rf"|[{other}]\d{{2,3}}[.,]\d{{3}}|[{other} ']\d{{3}}[{mark}]"
+        rf"|[{other}]\d{{2,3}}[.,]\d{{3}}|[{other}\s'\u2019]\d{{3}}[{mark}]"
     )
     for mark, other in (".,", ",.")
 }
@@ -119,16 +119,17 @@ def read_sheet(text: Text, layout: Layout) -> Trace:
     in_order = sorted(keys, key=keys.__getitem__)
 
     def find_series(key: bytes) -> int:
-        cells = [cell.strip('" \t') for cell in key.decode(errors="replace").split("\n")]
+        cells = map(unquote, key.decode(errors="replace").split("\n"))
         return _series(roster, dict(zip(in_order, cells, strict=False)))
 
     scanner = scan.CsvScanner(layout.separator, decimal, roles, layout.header.encode(), find_series)
     scanner.line_number = layout.first_row
     table = text.scan(scanner, _below(text.chunks(), layout.first_row), _ADVICE)
     columns = merge({event: table[roles[field]] for event, field in events.items()})
+    notes = note_scopes(text.file, events)
     owner = table[scan.SERIES] if keys else np.zeros(scanner.rows)
     if len(roster.series) < 2:
-        return roster.trace(text.file, owner, np.arange(len(owner)) * PERIOD_NS, columns, [])
+        return roster.trace(text.file, owner, np.arange(len(owner)) * PERIOD_NS, columns, notes)
 
     # Every series' nth sample falls in the nth tick, whether they alternate or follow each other.
     by_series = np.argsort(owner, kind="stable")
@@ -136,7 +137,7 @@ def read_sheet(text: Text, layout: Layout) -> Trace:
     by_tick = np.argsort(nth, kind="stable")
     order = by_series[by_tick]
     columns = {event: column[order] for event, column in columns.items()}
-    return roster.trace(text.file, owner[order], nth[by_tick] * PERIOD_NS, columns, [])
+    return roster.trace(text.file, owner[order], nth[by_tick] * PERIOD_NS, columns, notes)
 
 
 def _below(chunks: Iterator[str], lines: int) -> Iterator[str]:

@@ -19,6 +19,11 @@ _CHUNK = 1 << 18  # characters; also the limit on a line
 _HEAD_CHUNKS = 16  # how far in the first counts may be, behind a program's own output
 
 
+def unquote(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:-1].replace('""', '"').strip() if cell[:1] == cell[-1:] == '"' else cell
+
+
 class Text:
     """A file's lines. `head` is a sample from which to tell the layout."""
 

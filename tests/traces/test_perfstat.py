@@ -29,8 +29,11 @@ LOCALES = {  # marks for groups and for decimals
     "old fr": (" ", ","),
     "ch": ("\u2019", "."),
     "in": ("lakh", "."),
+    "old ch": ("'", "."),
+    "tw": ("myriad", "."),
 }
-FORMS = ["table", "json", ",", ";", "\t", " ", "|", ", ", "::"]
+GROUPS = {"lakh": r"(\d\d)*\d{3}", "myriad": r"(\d{4})+"}  # the digits after a comma
+FORMS = ["table", "json", ",", ";", "\t", " ", "|", ", ", "::", ":"]
 
 
 def line(form, locale, kind, time, key, value, unit, event):
@@ -43,8 +46,8 @@ def line(form, locale, kind, time, key, value, unit, event):
     else:
         whole, _, fraction = f"{value:.{2 if unit else 0}f}".partition(".")
         if form == "table":
-            marks = r"(?<=\d)(?=(\d\d)*\d{3}$)" if group == "lakh" else r"(?<=\d)(?=(\d{3})+$)"
-            whole = re.sub(marks, group.replace("lakh", ","), whole)
+            after = GROUPS.get(group, r"(\d{3})+")
+            whole = re.sub(rf"(?<=\d)(?={after}$)", "," if group in GROUPS else group, whole)
         count = whole + (point + fraction if fraction else "")
     if form == "json":
         whose = {
@@ -212,6 +215,7 @@ def interval(time=1, cgroup="", **counts):
             },
             (5, 3),
         ),
+        ({"cpu/instructions,period=1/u": 6, "cpu/cpu-cycles,percore/u": 3}, (6, 3)),
         ({"INST_RETIRED.ANY": 6, "cpu_clk_unhalted.thread": 3}, (6, 3)),
         ({"armv8_pmuv3_0/inst_retired/": 6, "armv8_pmuv3_0/cpu_cycles/u": 3}, (6, 3)),
         (

@@ -49,6 +49,9 @@ def test_real_traces_read_as_numpy_reads_them(data, read):
         lambda text: text.replace("\n318", "\n" + text.split("\n")[0] + "\n318"),
         lambda text: "".join(f"{i or ''},{line}" for i, line in enumerate(text.splitlines(True))),
         lambda text: "time,note," + text.rstrip().replace("\n", '\n0.01,"a, ""b""",'),
+        lambda text: text.replace("cycles", "Cycles:D").replace("instructions", "Instructions (#)"),
+        lambda text: "t," + text.rstrip().replace("\n", "\n0.5,") + "\nTotal,7,8,9\nMean:,1,2,3",
+        lambda text: "stage," + text.rstrip().replace("\n", "\nsum,"),
         lambda text: "when," + text.rstrip().replace("\n", "\n2024-03-05 10:15:00,"),
     ],
 )
@@ -58,7 +61,7 @@ def test_as_people_save_it(read, change):
 
 def test_numbers_as_spreadsheets_write_them(read):
     styles = ["{}", "{:,}", "{:.1f}", "{:,.2f}", "{:.3f}", "{:.9E}"]
-    marks = [",.", ".,", " ,", "\xa0,", "'."]
+    marks = [",.", ".,", " ,", "\xa0,", "'.", "\u2019."]
     for separator, style, mark, quoting in itertools.product(",;\t|", styles, marks, (0, 1)):
         table = str.maketrans(",.", mark)
         out = io.StringIO()
@@ -74,6 +77,16 @@ def test_numbers_agree_with_pythons(read):
     cells = [rng.choice(styles).format(10 ** rng.uniform(-3, 19)) for _ in range(3000)]
     trace = read("instructions,cycles,x\n" + "".join(f"1,1,{cell}\n" for cell in cells))
     np.testing.assert_allclose(trace.counts[:, 2], [float(cell) for cell in cells], rtol=1e-14)
+
+
+def test_a_row_that_looks_like_perfs_is_still_a_row(read):
+    trace = read("time,instructions,cycles,stage\n0.01,4000,,warm\n0.02,4000,2000,run\n")
+    assert usable(trace) == {"all": [(4000, 2000)]}
+
+
+def test_names_lose_their_quoting(read):
+    trace = read('comm,tid,instructions,cycles\n"a,b",1,4,2\n"say ""x""",2,4,2\n12,3,4,2\n')
+    assert list(usable(trace)) == ["a,b-1", 'say "x"-2', "12-3"]
 
 
 def test_a_doubtful_mark_is_not_guessed(read):

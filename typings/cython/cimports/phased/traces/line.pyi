@@ -1,0 +1,1 @@
+from phased.traces.line import Line as Line

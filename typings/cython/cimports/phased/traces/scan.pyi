@@ -1,0 +1,1 @@
+from phased.traces.scan import Scanner as Scanner
