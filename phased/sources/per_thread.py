@@ -115,25 +115,32 @@ class PerThread(LiveSource):
             self._admit_active()
 
     def _admit_active(self) -> None:
-        """Swap waiting threads that are running for watched ones that are not."""
-        now = time.monotonic_ns()
-        idle = [a for a in self._attached.values() if now - a.watch.active_ns > _IDLE_NS]
-        idle.sort(key=lambda attached: -attached.watch.active_ns)
+        """Look at the next of the waiting threads, for some that have run."""
+        began = time.monotonic_ns()
         for thread in list(self._waiting):
-            if time.monotonic_ns() - now > _BUDGET_NS:
+            if time.monotonic_ns() - began > _BUDGET_NS:
                 break
             before, stat = self._waiting.pop(thread), self._proc.stat(*thread)
             if stat is None:
                 continue
-            self._waiting[thread] = stat.cpu_ticks  # at the back of the queue
-            if stat.cpu_ticks > before and idle and len(self._attached) >= self._room:
-                watch = idle.pop().watch
-                self._detach(self._attached[watch.tid])
-                self._waiting[watch.pid, watch.tid] = self._cpu_ticks(watch.pid, watch.tid)
-                self._displaced += 1
-            if len(self._attached) < self._room:
-                del self._waiting[thread]
+            if len(self._attached) < self._room or (stat.cpu_ticks > before and self._displace()):
                 self._follow(*thread)
+            else:
+                self._waiting[thread] = stat.cpu_ticks  # at the back of the queue
+
+    def _displace(self) -> bool:
+        """Make room by sending the least active thread to wait, if it is idle."""
+        if not self._attached:
+            return False
+        idlest = min(self._attached.values(), key=lambda attached: attached.watch.active_ns)
+        watch = idlest.watch
+        if time.monotonic_ns() - watch.active_ns < _IDLE_NS:
+            return False
+        self._detach(idlest)
+        stat = self._proc.stat(watch.pid, watch.tid)
+        self._waiting[watch.pid, watch.tid] = stat.cpu_ticks if stat else 0
+        self._displaced += 1
+        return True
 
     def _attach_root(self, tid: int, held: bool = False) -> int:
         pid = self._proc.leader(tid)
@@ -164,11 +171,11 @@ class PerThread(LiveSource):
             reason = self._full or explain_limit(OSError(errno.EMFILE, ""))
             log.warning("watching only the %d most active threads: %s", self._room, reason)
         self._unwatched += 1
-        self._waiting[pid, tid] = self._cpu_ticks(pid, tid)
-
-    def _cpu_ticks(self, pid: int, tid: int) -> int:
-        stat = self._proc.stat(pid, tid)
-        return stat.cpu_ticks if stat else 0
+        if stat := self._proc.stat(pid, tid):
+            if stat.is_running and self._displace():
+                self._follow(pid, tid)
+            else:
+                self._waiting[pid, tid] = stat.cpu_ticks
 
     def _attach(self, pid: int, tid: int, held: bool = False) -> None:
         if tid in self._attached:

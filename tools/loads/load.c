@@ -11,6 +11,7 @@
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -105,6 +106,7 @@ static void trips(long n) {
 
 int main(int argc, char **argv) {
     setlinebuf(stdout);
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* a test that is killed leaves no load behind */
     for (int i = 1; i + 1 < argc; i += 2) {
         const char *what = argv[i];
         long n = atol(argv[i + 1]);
