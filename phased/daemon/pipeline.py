@@ -17,6 +17,7 @@ from cython.cimports.phased.perf.clock import monotonic_ns
 from phased.batch import PERIOD_NS, Batch
 from phased.errors import PhasedError
 from phased.forecast.forecaster import Forecaster
+from phased.perf.command import Command
 from phased.sources.base import Source
 
 LAG_BOUNDS = (0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.1, 1.0)  # seconds
@@ -64,6 +65,11 @@ class Pipeline:
         finally:
             loop.remove_reader(self._timer)
             os.close(self._timer)
+
+    def follow(self, command: Command) -> None:
+        """Let the command start, and stop when it has ended."""
+        self.always.append(lambda: self.stop() if command.ended() else None)
+        command.release()
 
     def stop(self) -> None:
         """Make the next tick the last."""

@@ -1,7 +1,6 @@
 """From settings to a source and its forecasters."""
 
 import asyncio
-import resource
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import Metric, parse_metric
 from phased.perf import probe
 from phased.perf.events import Counters
+from phased.perf.group import allow_most_descriptors
 from phased.publish.messages import VERSION, Scale, Status
 from phased.settings import Settings
 from phased.sources.base import Source
@@ -95,8 +95,7 @@ def _check(settings: Settings, held: int | None) -> None:
 
 
 def _open_live(settings: Settings, counters: Counters, held: int | None) -> tuple[Source, str]:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_most_descriptors()
     names = Names(settings.include, settings.exclude)
     common = (asyncio.get_running_loop(), counters, names, settings.max_threads)
     if not (settings.pid or held) and probe.may_watch_machine():

@@ -117,9 +117,8 @@ class Service:
         if self.publisher and (self._command or self._settings.replay):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.publisher.tried.wait(), _BROKER_PATIENCE_SECONDS)
-        if command := self._command:
-            self.pipeline.always.append(lambda: self.pipeline.stop() if command.ended() else None)
-            command.release()
+        if self._command:
+            self.pipeline.follow(self._command)
 
     def _introduce(self) -> str:
         settings, sampling = self._settings, self._sampling
@@ -184,9 +183,7 @@ class Service:
             self._duties.append(partial(console.report, series.groups))
 
     def _add_worker(self) -> None:
-        def busiest() -> list[int]:
-            return [pid for pid in self._sampling.source.busiest() if pid != supervisor.pid]
-
+        busiest = self._sampling.source.busiest
         announce = self.publisher.announce if self.publisher else lambda _: None
         self._supervisor = supervisor = Supervisor(self._settings.models, busiest, announce)
         self._collectors.append(partial(health.worker, supervisor, self._settings.max_groups))

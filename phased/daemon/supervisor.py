@@ -97,7 +97,7 @@ class Supervisor:
         assert worker.stdin
         sent: set[int] = set()
         while not worker.stdin.is_closing():
-            pids = self._busiest()[:MAX_BUSIEST]
+            pids = [pid for pid in self._busiest() if pid != worker.pid][:MAX_BUSIEST]
             # Nothing queues behind a full pipe: a worker that wakes up gets the newest list.
             if set(pids) != sent and not worker.stdin.transport.get_write_buffer_size():
                 worker.stdin.write(msgspec.json.encode(pids) + b"\n")

@@ -43,15 +43,18 @@ class Command:
                 os.kill(self.pid, signal.SIGTERM)
 
 
+def given_environment() -> dict[bytes, bytes]:
+    """Without what this process has set for itself, which would change a command that it runs."""
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    return dict(entry.partition(b"=")[::2] for entry in entries if entry)
+
+
 def _execute(argv: Sequence[str], gate: int) -> None:
     try:
-        # The environment as it was given to us, without what this process has set for itself.
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-        environment = dict(entry.partition(b"=")[::2] for entry in entries if entry)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
             signal.signal(number, signal.SIG_DFL)
         if os.read(gate, 1):
-            os.execvpe(argv[0], list(argv), environment)
+            os.execvpe(argv[0], list(argv), given_environment())
     except OSError as error:
         os.write(2, os.fsencode(f"phased: cannot run {argv[0]}: {error.strerror}.\n"))
     finally:

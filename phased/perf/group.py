@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 from contextlib import ExitStack
 
 from phased.perf import abi
@@ -31,6 +32,11 @@ def open_group(
         member = abi.Attr(type=kind, config=config, flags=counters.exclusions)
         open_owned(owner, member, group=fd, **target)
     return fd
+
+
+def allow_most_descriptors() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def explain_limit(error: OSError) -> str:

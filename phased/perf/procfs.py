@@ -17,7 +17,9 @@ class Stat:
     parent: int
     is_kernel: bool
     is_running: bool
-    cpu_ticks: int
+    user_ticks: int
+    cpu_ticks: int  # user and system
+    started: int  # in ticks since boot
     cpu: int  # where it ran last
 
 
@@ -41,9 +43,22 @@ class Proc:
             parent=int(fields[4]),
             is_kernel=bool(int(fields[9]) & _PF_KTHREAD),
             is_running=fields[3] == b"R",
+            user_ticks=int(fields[14]),
             cpu_ticks=int(fields[14]) + int(fields[15]),
+            started=int(fields[22]),
             cpu=int(fields[39]),
         )
+
+    def descendants(self, roots: set[int], among: set[int]) -> set[int]:
+        """Those of `among` that descend from `roots`, through others of `among`."""
+        children: dict[int, list[int]] = {}
+        for pid in among:
+            if stat := self.stat(pid, pid):
+                children.setdefault(stat.parent, []).append(pid)
+        found = [pid for parent in roots & children.keys() for pid in children.pop(parent)]
+        for pid in found:
+            found += children.pop(pid, [])
+        return set(found)
 
     def leader(self, tid: int) -> int | None:
         """The process that a thread belongs to."""

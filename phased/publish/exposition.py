@@ -11,6 +11,7 @@ from prometheus_client.samples import Sample
 
 Labels = Mapping[str, str]
 _LIFE_SECONDS = 1.0  # a faster scraper would see the 10 ms side channel
+_SHARE = 0.1
 _SLICE = 24  # series rendered at a stretch: about 0.3 ms
 
 
@@ -56,11 +57,15 @@ class Page:
         return await asyncio.shield(self._rendering)
 
     async def _render(self) -> bytes:
-        parts = []
+        parts, until = [], 0.0
         for family in [family for collect in self._collectors for family in collect()]:
             slices = family.slices() if isinstance(family, Family) else [family]
             for index, metric in enumerate(slices):
-                await asyncio.sleep(0)
+                if (paused := time.perf_counter()) >= until:
+                    await asyncio.sleep(0)
+                    # Ticks that fill the loop, as an unpaced replay's do, must leave us a share.
+                    resumed = time.perf_counter()
+                    until = resumed + (resumed - paused) * _SHARE
                 text = generate_latest(_Collector(metric))
                 parts.append(text.split(b"\n", 2)[2] if index else text)  # one HELP and TYPE
         return b"".join(parts)

@@ -103,8 +103,9 @@ class PerCpu(LiveSource):
         # Looked up afresh, because a core type does not list its CPUs while they are offline.
         core = next((core for core in core_types() if core.has(number)), counters.cores[0])
         records = Flag.CONTEXT_SWITCH | Flag.TASK | Flag.COMM | Flag.COMM_EXEC | Flag.SAMPLE_ID_ALL
+        # With only time to count, the switch records say it all, at half the cost per switch.
         leader = software(
-            abi.SW_CONTEXT_SWITCHES,
+            abi.SW_CONTEXT_SWITCHES if counters.events else abi.SW_DUMMY,
             records | Flag.WATERMARK,
             sample_period=1,
             sample_type=SAMPLE_TYPE | abi.Sample.READ,

@@ -38,12 +38,9 @@ class Targets:
 
     def _join(self, pids: set[int]) -> set[int]:
         """Make members of those that belong, and return them."""
-        before = set(self._members)
         if self.rooted:
-            parents = {pid: stat.parent for pid in pids if (stat := self._proc.stat(pid, pid))}
-            while children := {p for p, parent in parents.items() if parent in self._members}:
-                self._members |= children
-                parents = {p: parent for p, parent in parents.items() if p not in children}
+            joined = self._proc.descendants(self._members, pids)
         else:
-            self._members.update(pid for pid in pids if self._proc.owner(pid) == os.getuid())
-        return self._members - before
+            joined = {pid for pid in pids if self._proc.owner(pid) == os.getuid()}
+        self._members |= joined
+        return joined

@@ -65,9 +65,8 @@ class Local(Feed):
         return self._end is None
 
     async def start(self) -> None:
-        if command := self._command:
-            self._pipeline.always.append(lambda: self._pipeline.stop() if command.ended() else None)
-            command.release()
+        if self._command:
+            self._pipeline.follow(self._command)
         self._tasks.create_task(self._run())
 
     def state(self) -> State:
@@ -103,9 +102,7 @@ class Local(Feed):
         self._end = end
 
     async def _classify(self) -> None:
-        def busiest() -> list[int]:
-            return [pid for pid in self._sampling.source.busiest() if pid != supervisor.pid]
-
+        busiest = self._sampling.source.busiest
         supervisor = Supervisor(self._settings.models, busiest, lambda _: None)
         self.classes = supervisor.classes
         await supervisor.run()

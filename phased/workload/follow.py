@@ -5,7 +5,6 @@ import errno
 import fcntl
 import math
 import os
-import resource
 import select
 import signal
 import subprocess
@@ -19,6 +18,9 @@ import numpy as np
 from phased.errors import PhasedError
 from phased.perf import abi, privileges
 from phased.perf.abi import Flag
+from phased.perf.command import given_environment
+from phased.perf.group import allow_most_descriptors
+from phased.perf.probe import denied
 from phased.workload import processes
 from phased.workload.features import Addresses, Recipe
 from phased.workload.sampling import Tap, open_timer
@@ -49,7 +51,7 @@ def follow_command(
             # Our own timers never start. The copies that the child inherits do, at its exec.
             taps = _attach([0], Flag.INHERIT | Flag.DISABLED | Flag.ENABLE_ON_EXEC, stack)
         try:
-            child = subprocess.Popen(command, stdout=stdout)
+            child = subprocess.Popen(command, stdout=stdout, env=given_environment())
         except OSError as error:
             raise PhasedError(f"cannot run {command[0]}: {error.strerror}.") from None
         stack.callback(_end, child)
@@ -59,18 +61,14 @@ def follow_command(
 
 
 def _threads(pid: int) -> list[int]:
-    tids = []
-    for member in processes.family(pid):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            tids += processes.threads(member) if member != os.getpid() else []
-    return tids
+    others = (member for member in processes.family(pid) if member != os.getpid())
+    return [tid for member in others for tid in processes.threads(member)]
 
 
 def _attach(tids: list[int], flags: Flag, stack: contextlib.ExitStack) -> list[Tap]:
     """A timer for each thread on each CPU, since only such can be inherited, and a ring a CPU."""
     if len(tids) > 1:
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        allow_most_descriptors()
     taps: dict[int, Tap] = {}
     for tid in tids:
         for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
@@ -141,11 +139,8 @@ def _explained(target: str) -> Iterator[None]:
     except (ProcessLookupError, FileNotFoundError, OverflowError):
         raise PhasedError(f"there is no {target}. `ps -e` lists the pids.") from None
     except PermissionError:
-        if (level := privileges.paranoia() or 0) > 2:
-            raise PhasedError(
-                f"cannot sample {target}: kernel.perf_event_paranoid is {level}.\n"
-                "Run as root, or after `sudo sysctl kernel.perf_event_paranoid=2`."
-            ) from None
+        if (privileges.paranoia() or 0) > 2:
+            raise PhasedError(denied(f"sample {target}", 2)) from None
         raise PhasedError(
             f"not allowed to sample {target}. Run as its owner or as root; in a container, "
             "add the capabilities PERFMON and SYS_PTRACE."

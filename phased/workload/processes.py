@@ -1,9 +1,8 @@
 """What /proc says about a process: its program, its threads, its children, and where its code is.
 
-A process can vanish at any moment, so every function here may raise OSError.
+A process can vanish at any moment, so what describes one may raise OSError.
 """
 
-import contextlib
 import os
 import re
 from pathlib import Path
@@ -11,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phased.perf.procfs import Proc, decode_name
 from phased.workload.features import SIZE_SHIFT, Addresses
 from phased.workload.reuse import PAGE_SHIFT
 
 _EXECUTABLE = re.compile(rb"^(\w+)-(\w+) ..x. (\w+) \S+ (\d+)", re.MULTILINE)
-# Fields of /proc/PID/stat, counted from the one after the name.
-_STATE, _PARENT, _USER_TIME, _START_TIME = 0, 1, 11, 19
+_proc = Proc()
 
 
 class Identity(NamedTuple):
@@ -32,47 +31,29 @@ class Identity(NamedTuple):
 
 
 def identity(pid: int) -> Identity:
-    comm, fields = _stat(f"/proc/{pid}/stat")
-    return Identity(int(fields[_START_TIME]), executable(pid), comm)
+    if not (stat := _proc.stat(pid, pid)):
+        raise ProcessLookupError(pid)
+    return Identity(stat.started, executable(pid), stat.name)
 
 
 def executable(pid: int) -> str:
     link = os.readlink(b"/proc/%d/exe" % pid)  # noqa: PTH115 (a name is bytes)
-    return link.removesuffix(b" (deleted)").decode(errors="replace")
+    return decode_name(link.removesuffix(b" (deleted)"))
 
 
 def threads(pid: int) -> list[int]:
-    return [int(entry.name) for entry in os.scandir(f"/proc/{pid}/task")]
+    return sorted(_proc.tids(pid))
 
 
 def activity(pid: int, tid: int) -> tuple[bool, int]:
     """Whether the thread wants a CPU now, and its user time so far in clock ticks."""
-    try:
-        _, fields = _stat(f"/proc/{pid}/task/{tid}/stat")
-    except OSError:
-        return False, 0
-    return fields[_STATE] == b"R", int(fields[_USER_TIME])
+    stat = _proc.stat(pid, tid)
+    return (stat.is_running, stat.user_ticks) if stat else (False, 0)
 
 
 def family(pid: int) -> list[int]:
     """The process and all its descendants."""
-    children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*/"):
-        with contextlib.suppress(OSError):
-            parent = int(_stat(f"{stat}/stat")[1][_PARENT])
-            children.setdefault(parent, []).append(int(stat.name))
-    found = [pid]
-    for member in found:
-        found += children.pop(member, [])
-    return found
-
-
-def _stat(path: str) -> tuple[str, list[bytes]]:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs as much as the read)
-        head, _, fields = file.read().rpartition(b")")
-    if not fields:
-        raise ProcessLookupError(path)
-    return head.partition(b"(")[2].decode(errors="replace"), fields.split()
+    return [pid, *_proc.descendants({pid}, _proc.pids())]
 
 
 class CodeMap:

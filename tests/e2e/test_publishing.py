@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from phased.forecast import PREDICTORS
+from tools import example_trace
 from tools.machines import wait_for
 
 
@@ -134,6 +135,16 @@ def test_prometheus_scrapes_it_and_promtool_accepts_it(
         == len(server.query("phased_forecast_phase"))
         == len(PREDICTORS)
     )
+
+
+def test_the_documented_queries_return_data(daemon, prometheus, tmp_path):
+    lines = example_trace.lines(example_trace.counts(6000), "csv")
+    (tmp_path / "trace.csv").write_text("".join(lines))
+    server = prometheus(daemon("--replay", tmp_path / "trace.csv").port)
+    block = re.search(r"```promql\n(.*?)```", Path("docs/metrics.md").read_text(), re.DOTALL)[1]
+    ipc, errors = block.split("\n\n")
+    assert 0.5 < wait_for(lambda: server.query(ipc))[0][1] < 3
+    assert {labels["predictor"] for labels, _ in server.query(errors)} == set(PREDICTORS)
 
 
 def test_every_series_is_documented(daemon, mosquitto, load, tmp_path):

@@ -40,8 +40,9 @@ def stolen_ns():
     return ticks * 1e9 / os.sysconf("SC_CLK_TCK")
 
 
-def test_cpu_time_agrees_with_the_scheduler_s(daemon, load, target, tmp_path):
-    running = daemon(*target, "--record", tmp_path / "r")
+@pytest.mark.parametrize("metric", ["utilization", "page-faults/task-clock"])
+def test_cpu_time_agrees_with_the_scheduler_s(daemon, load, target, metric, tmp_path):
+    running = daemon(*target, "--metric", metric, "--record", tmp_path / "r")
     stolen = stolen_ns()
     work = load("after", 200, "busy", 1, "duty", 60)
     wait_for(lambda: sorted(work.cpu_ns().values())[1] > 1e9)
@@ -213,7 +214,9 @@ def test_at_a_limit_the_most_active_threads_are_watched(stream, load, limit):
     # What one user may lock in rings, whatever the limit, is 516 KiB a CPU; a thread takes 16.
     threads = 100 + 33 * os.cpu_count()
     unlocked = ["setpriv", "--bounding-set=-ipc_lock"] if os.geteuid() == 0 else []
-    prefix = ["prlimit", "--nofile=200"] if limit == "descriptors" else ["prlimit", "--memlock=0"]
+    prefix = (
+        ["prlimit", "--nofile=200"] if limit == "descriptors" else ["prlimit", "--memlock=262144"]
+    )
     work = load("sleep", threads, "name", "late", "busy", 1)
     seen = stream("--no-classify", "--pid", work.pid, prefix=[*unlocked, *prefix])
     seen.wait(10, comm="late")

@@ -134,3 +134,19 @@ def test_a_snapshot_lasts_a_second(clock):
         return seen
 
     assert asyncio.run(counts()) == [1, 1, 1, 4, 4]
+
+
+def test_a_page_is_rendered_while_long_ticks_follow_one_another():
+    exporter, ticks = Exporter(), 0
+    exporter.tick(*((f"p{n}", 1, 10) for n in range(200)))
+
+    async def scrape():
+        nonlocal ticks
+        page = asyncio.create_task(Page(exporter.series.collect).get())
+        while not page.done():
+            ticks += 1
+            time.sleep(0.1)
+            await asyncio.sleep(0)
+
+    asyncio.run(scrape())
+    assert ticks < 40, "one for each slice of 1,800 series would be 75"

@@ -171,6 +171,13 @@ def test_a_tick_reads_a_running_thread_and_leaves_an_idle_cpu_alone(machine):
     assert [row[3] for row in m.flush()] == [16 * MS]
 
 
+def test_switch_records_alone_give_exact_cpu_time(machine):
+    m = machine()
+    for tid, ns in [(7, 3 * MS), (0, MS), (8, 2 * MS), (7, 4 * MS)]:
+        m.cores[0].run(tid, ns, counting=False)
+    assert {t.tid: cpu_ns for t, cpu_ns, *_ in m.flush(later=100 * MS)} == {7: 7 * MS, 8: 2 * MS}
+
+
 def test_counts_across_unsampled_switches_go_to_nobody(machine):
     m = machine()
     core = m.cores[0]

@@ -89,7 +89,7 @@ for target in [threading.Event().wait] * 50 + [spin] + [threading.Event().wait] 
 """
     running.watch(start(cleanup, [sys.executable, "-c", script]))
     running.wait(PYTHON)
-    assert running.changes[0].comm == 'a) "\ufffd\\'
+    assert running.changes[0].comm == 'a) "\\xff\\'
 
 
 def test_a_process_of_short_lived_threads_is_classified(running, cleanup):

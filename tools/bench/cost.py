@@ -61,6 +61,8 @@ def switch_ns(watcher: str) -> int:
     with contextlib.ExitStack() as stack:
         if watcher == "phased":
             stack.enter_context(Daemon())
+        elif watcher == "counting":
+            stack.enter_context(Daemon("--metric", "page-faults/task-clock"))
         load = stack.enter_context(Load("trips", 100_000))
         if watcher == "perf":
             stack.enter_context(perf_stat(load.pid))
@@ -68,11 +70,13 @@ def switch_ns(watcher: str) -> int:
 
 
 def switches() -> Iterator[Figure]:
-    rounds = [[switch_ns(watcher) for watcher in ("", "phased", "perf")] for _ in range(5)]
-    alone, ours, perf = (statistics.median(times) for times in zip(*rounds, strict=True))
-    peer = f"{ours - alone:.0f} ns against {perf - alone:.0f} ns, on top of {alone:.0f} ns"
-    ratio = (ours - alone) / (perf - alone)
-    yield Figure("time added to a context switch", ratio, "× perf", peer, at_most=1)
+    """Without a PMU the default has no counter to read at a switch, so one with is timed too."""
+    rounds = [[switch_ns(w) for w in ("", "perf", "phased", "counting")] for _ in range(5)]
+    alone, perf, *ours = (statistics.median(times) for times in zip(*rounds, strict=True))
+    for what, ns in zip(("", ", counting page faults"), ours, strict=True):
+        peer = f"{ns - alone:.0f} ns against {perf - alone:.0f} ns, on top of {alone:.0f} ns"
+        ratio = (ns - alone) / (perf - alone)
+        yield Figure(f"time added to a context switch{what}", ratio, "× perf", peer, at_most=1)
 
 
 def interrupts() -> int:
