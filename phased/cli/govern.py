@@ -55,9 +55,11 @@ def run(
 @app.command()
 def restore(run_dir: RunDir = RUN_DIR) -> None:
     """Put back the limits that a killed controller left capped."""
-    from phased.govern import controller
+    from phased import logs
+    from phased.govern import saved
 
-    controller.restore(run_dir)
+    logs.start()
+    saved.restore(run_dir)
 
 
 @app.command()

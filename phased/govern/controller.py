@@ -1,4 +1,4 @@
-"""`phased govern run` and `restore`: from the daemon's messages to frequency limits."""
+"""`phased govern run`: from the daemon's messages to frequency limits."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from phased.errors import PhasedError
 from phased.govern import cpufreq
 from phased.govern.limits import Limits
 from phased.govern.outlook import METRICS, Outlook, Unusable
-from phased.govern.saved import locked, still_capped
+from phased.govern.saved import locked
 from phased.notify import Notifier
 from phased.publish.broker import Broker
 from phased.publish.link import Link
@@ -50,14 +50,6 @@ def run(settings: Settings, budget: float, apply: bool, sysfs: Path, run_dir: Pa
             100 * budget,
         )
         asyncio.run(_serve(broker, settings.host, limits, apply and cpufreq.is_real(sysfs)))
-
-
-def restore(run_dir: Path) -> None:
-    logs.start()
-    with locked(run_dir) as saved:
-        if left := saved.restore():
-            raise still_capped(list(left))
-    log.info("no cap is left")
 
 
 async def _serve(broker: Broker, host: str, limits: Limits, live_only: bool) -> None:

@@ -97,6 +97,14 @@ def locked(folder: Path) -> Iterator[Saved]:
         os.close(descriptor)
 
 
+def restore(folder: Path) -> None:
+    """`phased govern restore`. The CPUs are slow until it has run, so it imports little."""
+    with locked(folder) as saved:
+        if left := saved.restore():
+            raise still_capped(list(left))
+    log.info("no cap is left")
+
+
 def abandoned(folder: Path) -> bool:
     """Whether original limits are saved there, and no controller holds the lock."""
     if not os.access(folder, os.R_OK) or not any(folder.glob(_FILES)):

@@ -139,7 +139,9 @@ def test_systemd_restores_the_limits_after_a_kill(guest):
     guest.run("""
         pid=$(systemctl show phased-govern --value -p MainPID)
         grep -q 'CapEff:.0*$' /proc/$pid/status
-        until kill -STOP $pid && sleep 0.1 && [ -e /run/phased-govern/policy0.json ]
+        capped() { [ -e /run/phased-govern/policy0.json ]; }
+        # A stop makes the next forecasts stale, which lifts the caps: stop it only while capped.
+        until capped && kill -STOP $pid && sleep 0.1 && capped
         do kill -CONT $pid; sleep 0.2; done
         kill -KILL $pid
         until systemctl is-failed phased-govern; do sleep 0.2; done
