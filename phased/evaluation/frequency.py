@@ -85,7 +85,10 @@ def simulate(files: Sequence[str], predictors: Sequence[str], budget: float) -> 
         if (changes := int(np.count_nonzero(np.diff(decisions.speeds[ORACLE])))) > most_changes:
             simulation.liveliest, most_changes = decisions, changes
     if not simulation.results:
-        cure = "Record with `phased run --record` or `perf stat -I 10 -e cycles,cache-misses`."
+        cure = (
+            "On a machine with hardware counters, record with `phased run --record` or "
+            "`perf stat -I 10 -e cycles,cache-misses`."
+        )
         raise PhasedError("\n".join([*map(printable, simulation.notes), cure]))
     return simulation
 

@@ -222,5 +222,7 @@ def _missing_events(trace: Trace, metric: Metric) -> PhasedError:
         cure = f"Record with `perf stat -I 10 -e {','.join(needed)}`"
     if not trace.events:
         return PhasedError(f"{fault} It has no samples at all.\n{cure}.")
+    if len(trace.events) < 2:  # a metric is a ratio
+        return PhasedError(f"{fault}\n{cure}.")
     shown = ", ".join(trace.events[:12]) + (", ..." if len(trace.events) > 12 else "")
     return PhasedError(f"{fault}\n{cure}, or choose a --metric from its events: {shown}.")

@@ -143,7 +143,7 @@ def test_a_recording_without_hardware_counters_is_scored_as_utilization(tmp_path
             "1.000000000,9.5,msec,task-clock,1,\n1.000000000,<not supported>,,cycles,0,\n",
             "or cycles",
         ),
-        ("1.000000000,<not supported>,,cycles,0,\n", "or cycles.*\n.*can be counted"),
+        ("1.000000000,<not supported>,,cycles,0,\n", r"or cycles.*\n.*can be counted [^,]*$"),
         ("instructions,cycles\n", "no samples"),
         ("instructions,cycles\n0,0\n", "no samples"),
     ],
