@@ -38,7 +38,10 @@ def top() -> Iterator[int]:
     threading.Thread(target=drain, daemon=True).start()
     command = [sys.executable, "-m", "phased", "top", "--config", os.devnull, "--no-classify"]
     env = os.environ | {"TERM": "xterm-256color"}
-    with subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, env=env) as view:
+    # A session of its own, as in any terminal: the scheduler shares the CPUs among sessions.
+    with subprocess.Popen(
+        command, stdin=slave, stdout=slave, stderr=slave, env=env, start_new_session=True
+    ) as view:
         os.close(slave)
         try:
             if not drawn.wait(30):
