@@ -13,6 +13,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "pmu: needs real hardware counters, so it may always skip")
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that need a longer time limit go first, so that parallel workers finish together."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        items.sort(key=lambda item: not item.get_closest_marker("timeout"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     if call.excinfo and call.excinfo.errisinstance(machines.Unavailable):
