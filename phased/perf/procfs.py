@@ -49,6 +49,11 @@ class Proc:
             cpu=int(fields[39]),
         )
 
+    def runs(self, pid: int, tid: int) -> tuple[int, int]:
+        """The thread's CPU time in nanoseconds, and how often it was given a CPU. 0 if unknown."""
+        cpu_ns, _, count = self._read(f"{pid}/task/{tid}/schedstat").split() or (b"0",) * 3
+        return int(cpu_ns), int(count)
+
     def descendants(self, roots: set[int], among: set[int]) -> set[int]:
         """Those of `among` that descend from `roots`, through others of `among`."""
         children: dict[int, list[int]] = {}

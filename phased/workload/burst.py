@@ -7,11 +7,14 @@ from collections.abc import Container
 
 import numpy as np
 
+from phased.perf.procfs import Proc
 from phased.workload import processes
 from phased.workload.features import Addresses
 from phased.workload.sampling import Hit, Tap, open_timer
 
 _THREADS = 4  # sampled at once
+# The kernel stops and restarts a thread's timer at each switch, which can take 3 µs.
+_SHORTEST_RUN_NS, _FEW_RUNS = 100_000, 100
 _SCAN_SHARE = 0.0005  # of a core, for looking through one process's threads
 
 
@@ -22,14 +25,26 @@ class Threads:
         self._pid = pid
         self._busiest: list[int] = []
         self._ticks: dict[int, int] = {}  # each one's user time at the last look, if it had any
+        self._runs: dict[int, tuple[int, int]] = {}  # of the busiest, at the last look
         self._next_look = 0.0
 
     def busiest(self) -> list[int]:
         if time.monotonic() >= self._next_look:
             started = time.thread_time()
-            self._busiest = self._look()
+            self._busiest = self._calm(self._look())
             self._next_look = time.monotonic() + (time.thread_time() - started) / _SCAN_SHARE
         return self._busiest
+
+    def _calm(self, tids: list[int]) -> list[int]:
+        """Those that have not been switching too often to be worth a timer."""
+        before, self._runs = self._runs, {tid: Proc().runs(self._pid, tid) for tid in tids}
+        calm = []
+        for tid, (cpu_ns, runs) in self._runs.items():
+            earlier_ns, earlier_runs = before.get(tid, (0, 0))
+            runs -= earlier_runs
+            if runs < _FEW_RUNS or cpu_ns - earlier_ns >= _SHORTEST_RUN_NS * runs:
+                calm.append(tid)
+        return calm
 
     def _look(self) -> list[int]:
         tids = processes.threads(self._pid)

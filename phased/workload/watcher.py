@@ -54,7 +54,11 @@ class Watcher:
         for rank, pid in enumerate(busiest):
             try:
                 process = self._recall(pid)
-                if pid not in self._bursts and process.due <= now:
+                if process.due > now:
+                    continue
+                if not process.threads.busiest():
+                    self._stop(pid)
+                elif pid not in self._bursts:
                     self._start(pid, process, spare=busiest[: rank + 1])
                 if pid in self._bursts:
                     self._bursts[pid].aim()

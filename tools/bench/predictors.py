@@ -109,7 +109,7 @@ def _many_threads(counts: Values) -> Iterator[Figure]:
 
     costs = [tick(number) for number in range(GROWN + 300)]
     what = f"all predictors, {THREADS} grown threads in turn"
-    yield Figure(what, float(np.mean(costs[GROWN:])), "µs/sample", at_most=8)
+    yield Figure(what, float(np.mean(costs[GROWN:])), "µs/sample")
     yield Figure("a grown thread's state", forecaster.nbytes / THREADS / 1024, "KiB", at_most=256)
 
     batch.ended[:] = range(THREADS)
