@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import logging
-import signal
 import socket
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
@@ -28,6 +27,7 @@ from phased.publish.exposition import Family, Page, single
 from phased.publish.messages import Workload
 from phased.publish.series import ForecastSeries
 from phased.settings import Settings
+from phased.signals import on_termination
 
 if TYPE_CHECKING:
     from phased.publish.mqtt import Publisher
@@ -88,9 +88,7 @@ class Service:
 
     async def run(self, notifier: Notifier) -> None:
         loop, pipeline = asyncio.get_running_loop(), self.pipeline
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                loop.add_signal_handler(number, pipeline.stop)
+        on_termination(pipeline.stop)
         if notifier.watchdog_seconds:
             pipeline.always.append(notifier.feed)
         summary = self._introduce()

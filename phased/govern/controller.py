@@ -25,6 +25,7 @@ from phased.publish.broker import Broker
 from phased.publish.link import Link
 from phased.publish.messages import Status, forecast_topic, status_topic
 from phased.settings import Settings
+from phased.signals import on_termination
 
 log = logging.getLogger(__name__)
 
@@ -75,9 +76,7 @@ class Controller(Link):
 
     async def serve(self) -> None:
         """Until a signal."""
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
-            if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                self._loop.add_signal_handler(number, self._end)
+        on_termination(self._end, signal.SIGQUIT)
         self._loop.add_signal_handler(signal.SIGTSTP, self._suspend)
         gc.freeze()  # or each full collection would walk every module
         tasks = [asyncio.create_task(self.run()), asyncio.create_task(self._tick())]

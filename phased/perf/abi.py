@@ -25,7 +25,6 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Flag(IntFlag):
     DISABLED = 1 << 0
     INHERIT = 1 << 1
-    EXCLUDE_USER = 1 << 4
     EXCLUDE_KERNEL = 1 << 5
     EXCLUDE_HV = 1 << 6
     COMM = 1 << 9
@@ -52,10 +51,8 @@ class Record(IntEnum):
     COMM = 3
     EXIT = 4
     THROTTLE = 5
-    UNTHROTTLE = 6
     FORK = 7
     SAMPLE = 9
-    SWITCH = 14
     SWITCH_CPU_WIDE = 15
 
 

@@ -7,7 +7,6 @@ cdef class Ring:
     cdef const unsigned long long[::1] _words
     cdef unsigned long long _mask, _start, _head, _tail
     cdef readonly unsigned int kind, misc, length
-    cdef readonly double fill
     cdef readonly bint overflowed
 
     cpdef bint begin(self)

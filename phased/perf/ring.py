@@ -28,7 +28,6 @@ class Ring:
         self._mask = len(self._words) - self._start - 1
         self._head = self._tail = 0  # in bytes, as the kernel counts
         self.kind = self.misc = self.length = 0  # of the current record; the length is in words
-        self.fill = 0.0  # the share of the ring that was unread at `begin`
         self.overflowed = False  # whether records may be missing after those that `begin` found
 
     def begin(self) -> cython.bint:
@@ -38,7 +37,6 @@ class Ring:
         unread: cython.ulonglong = min(self._head - self._tail, size)
         self._tail = self._head - unread
         self.length = 0
-        self.fill = cython.cast(cython.double, unread) / size
         self.overflowed = size - unread < _LARGEST_RECORD
         return unread != 0
 

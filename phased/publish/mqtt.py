@@ -29,7 +29,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class _Packed:
-    """Properties that are packed once. paho would do it at every publish, in 50 µs."""
+    """Properties that are packed once. paho would do it at every publish."""
 
     def __init__(self, properties: Properties) -> None:
         self._packed: bytes = properties.pack()  # type: ignore[no-untyped-call]
@@ -153,7 +153,7 @@ class Publisher(Link):
 
         def answered(_client: Client, _data: Any, mid: int, code: ReasonCode, _: Any) -> None:
             if mid == sent.mid:
-                client.on_publish = None  # paho's cost per publish triples with a callback
+                client.on_publish = None  # or paho builds its arguments at every publish
                 self._acknowledged.set()
                 if code.is_failure:
                     log.warning("the broker refuses %s (%s); check its ACL", topic, code)

@@ -71,7 +71,9 @@ class PerThread(LiveSource):
         self._unwatched = self._displaced = self._scan_ns = 0
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS
         self._room = min(max_threads, max(descriptors // descriptors_per_thread(counters), 1))
-        self._full = "raise max_threads." if self._room == max_threads else None
+        self._full = explain_limit(OSError(errno.EMFILE, ""))  # why there is no more room
+        if self._room == max_threads:
+            self._full = "raise max_threads."
 
         roots = {self._attach_root(pid) for pid in pids}
         if held:
@@ -168,8 +170,7 @@ class PerThread(LiveSource):
                     return  # gone already, or a set-uid program
                 self._room, self._full = max(len(self._attached), 1), explain_limit(error)
         if not self._unwatched:
-            reason = self._full or explain_limit(OSError(errno.EMFILE, ""))
-            log.warning("watching only the %d most active threads: %s", self._room, reason)
+            log.warning("watching only the %d most active threads: %s", self._room, self._full)
         self._unwatched += 1
         if stat := self._proc.stat(pid, tid):
             if stat.is_running and self._displace():
