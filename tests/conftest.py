@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from phased.perf import probe
 from tools import machines
 
 
@@ -56,6 +57,12 @@ def data():
 def program():
     """`program("promtool")` is that program's path; `program(name, package)` for any other."""
     return machines.program
+
+
+@pytest.fixture
+def whole_machine():
+    if not probe.may_watch_machine():
+        pytest.skip("this user may not sample the whole machine")
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PF_KTHREAD = 0x00200000
 
 

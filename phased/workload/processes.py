@@ -45,12 +45,6 @@ def threads(pid: int) -> list[int]:
     return sorted(_proc.tids(pid))
 
 
-def activity(pid: int, tid: int) -> tuple[bool, int]:
-    """Whether the thread wants a CPU now, and its user time so far in clock ticks."""
-    stat = _proc.stat(pid, tid)
-    return (stat.is_running, stat.user_ticks) if stat else (False, 0)
-
-
 def family(pid: int) -> list[int]:
     """The process and all its descendants."""
     return [pid, *_proc.descendants({pid}, _proc.pids())]

@@ -9,6 +9,7 @@ from phased.perf.abi import Flag, Record, Sample
 from phased.perf.ring import Ring
 from phased.workload.features import LIVE_RATE
 
+ANY = -1  # thread or CPU
 _RECORD = 32  # bytes: the header, the pointer, pid and tid, the time
 
 
@@ -21,11 +22,11 @@ class Hit(NamedTuple):
     pointer: int
 
 
-def open_timer(tid: int, cpu: int = -1, flags: int = 0, wake_after: int = 0) -> int:
-    """An event that samples the thread in user space, readable after each `wake_after` samples."""
+def open_timer(tid: int, cpu: int = ANY, flags: int = 0, wake_after: int = 0) -> int:
+    """Samples a thread or a CPU in user space. It is readable after each `wake_after` samples."""
     attr = abi.Attr(
         type=abi.TYPE_SOFTWARE,
-        config=abi.SW_TASK_CLOCK,
+        config=abi.SW_CPU_CLOCK if tid == ANY else abi.SW_TASK_CLOCK,
         sample_period=10**9 // LIVE_RATE,
         sample_type=Sample.IP | Sample.TID | Sample.TIME,
         flags=flags | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.WATERMARK,

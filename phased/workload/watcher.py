@@ -6,13 +6,16 @@ import time
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
+from phased.perf.probe import may_watch_machine
 from phased.workload import processes
-from phased.workload.burst import Burst, Threads
+from phased.workload.burst import Burst
 from phased.workload.classifier import Decision, Steady, classify
 from phased.workload.features import Addresses, Recipe, windows
 from phased.workload.protocol import Verdict
 from phased.workload.recognise import LIVE, SelfTaught, Taught
 from phased.workload.store import Store
+from phased.workload.threads import Aim, Threads
+from phased.workload.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ class Watcher:
         self._processes: dict[int, _Process] = {}  # least recently busy first
         self._bursts: dict[int, Burst] = {}
         self._savings, self._saved_at = float(_SAVINGS), time.monotonic()
+        self._turns = Turns(may_watch_machine())
         self._warned = False
 
     def plan(self, busiest: list[int]) -> None:
@@ -51,17 +55,22 @@ class Watcher:
         self._savings = min(_SAVINGS, self._savings + _RATION * (now - self._saved_at))
         self._saved_at = now
         self._refresh_models()
+        holder = self._turns.holder
+        if holder is not None and (holder not in busiest or self._turns.is_over(now)):
+            self._bursts[holder].leave_cpus()
+            self._turns.end(now)
         for rank, pid in enumerate(busiest):
             try:
                 process = self._recall(pid)
                 if process.due > now:
                     continue
-                if not process.threads.busiest():
+                if not any(aim := process.threads.aim(now)):
                     self._stop(pid)
                 elif pid not in self._bursts:
                     self._start(pid, process, spare=busiest[: rank + 1])
                 if pid in self._bursts:
-                    self._bursts[pid].aim()
+                    on_cpus = aim.cpus and self._turns.take(pid, now)
+                    self._bursts[pid].point(aim if on_cpus else Aim(aim.tids))
             except OSError as error:
                 self._fail(pid, error)
 
@@ -135,12 +144,14 @@ class Watcher:
                 return
             self._stop(idler)
         self._savings -= 1
-        self._bursts[pid] = Burst(pid, process.threads, LIVE.references, self._poller)
+        self._bursts[pid] = Burst(pid, LIVE.references, self._poller)
 
     def _stop(self, pid: int) -> None:
         if burst := self._bursts.pop(pid, None):
             burst.close()
             self._savings += _SAMPLING_COST * (1 - burst.filled)
+        if pid == self._turns.holder:
+            self._turns.end(time.monotonic())
 
     def _fail(self, pid: int, error: OSError) -> None:
         self._stop(pid)

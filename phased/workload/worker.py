@@ -1,7 +1,6 @@
 """The classification worker: `python -m phased.workload.worker [MODELS]`, started by the daemon."""
 
 import ctypes
-import logging
 import os
 import select
 import signal
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from phased import logs
 from phased.perf import privileges
 from phased.workload.store import Store
 from phased.workload.watcher import Watcher
@@ -50,7 +50,7 @@ def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.nice(_NICENESS)
-    logging.basicConfig(format="phased: %(message)s")
+    logs.start()
     serve(Store(*map(Path, sys.argv[1:])), sys.stdin.fileno(), sys.stdout.fileno())
 
 

@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from phased.perf import probe
 from tools.loads import Load
 
 
@@ -10,12 +9,6 @@ from tools.loads import Load
 def load(cleanup):
     """`load("busy", 1)` runs threads with those habits; see tools/loads/load.c."""
     return lambda *habits, **options: cleanup.enter_context(Load(*habits, **options))
-
-
-@pytest.fixture
-def whole_machine():
-    if not probe.may_watch_machine():
-        pytest.skip("this user may not sample the whole machine")
 
 
 @pytest.fixture(params=["per-cpu", "per-thread"])

@@ -1,10 +1,28 @@
-from phased.workload.burst import Threads
+import os
+import select
+from contextlib import closing
+
+from phased.workload.burst import Burst
+from phased.workload.features import SIZE_SHIFT
+from phased.workload.threads import Aim
+from tests.workload.support import PERL_LOOP, start
 from tools.loads import Load
 from tools.machines import wait_for
 
 
-def test_threads_that_switch_all_the_time_get_no_timer():
-    with Load("busy", 1, "switch", 1) as load:
-        wait_for(lambda: sorted(load.cpu_ns().values())[1] > 20e6)
-        main, busy, *_ = sorted(load.cpu_ns())
-        assert Threads(load.pid).busiest() == [main, busy]
+def test_a_timer_on_a_cpu_gives_only_the_samples_of_the_process(cleanup, whole_machine):
+    cpu = min(os.sched_getaffinity(0))
+    load, stranger = cleanup.enter_context(Load("busy", 1)), start(cleanup, PERL_LOOP)
+    busy = max(load.cpu_ns())
+    for tid in busy, stranger.pid:
+        os.sched_setaffinity(tid, {cpu})
+
+    def window(aim):
+        with select.epoll() as poller, closing(Burst(load.pid, 200, poller)) as burst:
+            burst.point(aim)
+            wait_for(lambda: burst.window() is not None)
+            return burst.window()
+
+    own, shared = window(Aim({busy})), window(Aim(cpus={cpu}))
+    assert len(shared) == 200
+    assert set(shared >> SIZE_SHIFT) == set(own >> SIZE_SHIFT)

@@ -17,6 +17,7 @@ from tests.workload.support import BASH_LOOP, PERL_LOOP, start
 from tools.machines import wait_for
 
 NOBODY = 65534
+RESTLESS = ["perl", "-e", "while (1) { $x++ for 1..1000; select undef, undef, undef, 1e-6 }"]
 PYTHON = Path(sys.executable).resolve().name
 
 
@@ -102,6 +103,12 @@ while True:
 """
     running.watch(start(cleanup, [sys.executable, "-c", script]))
     running.wait(PYTHON)
+
+
+def test_a_process_that_switches_all_the_time_is_classified(running, cleanup, whole_machine):
+    running.watch(start(cleanup, RESTLESS))
+    running.wait("perl")
+    assert timers(running.supervisor.pid) == 0
 
 
 def test_a_killed_worker_comes_back_ever_more_slowly_and_repeats_nothing(running, cleanup, caplog):
