@@ -1,10 +1,11 @@
 """Choosing between models for a window, and holding a process's class steady over many."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from phased.workload.hmm import Reals
 from phased.workload.model import Model, settings
 from phased.workload.quantise import Frames
 
@@ -26,9 +27,8 @@ def classify(
     unknown programs. Frames are far from independent, so it is taken from their mean, tempered.
     """
     labels = [*models, None]
-    scores = np.array([model.hmm.scores(windows) for model in models.values()]) / windows.shape[1]
-    thresholds = np.array([model.threshold for model in models.values()])
-    scores = np.vstack([scores, thresholds[scores.argmax(0)]])
+    scores = np.array([model.scores(windows) for model in models.values()])
+    scores = np.vstack([scores, thresholds(list(models.values()))[scores.argmax(0)]])
     scores /= settings(next(iter(models.values())).recipe).temperature
     if expected is not None:
         scores[labels.index(expected)] += _EXPECTED
@@ -37,6 +37,17 @@ def classify(
         Decision(labels[best], confidence)
         for best, confidence in zip(scores.argmax(0).tolist(), confidences.tolist(), strict=True)
     ]
+
+
+def thresholds(models: Sequence[Model]) -> Reals:
+    """For each model, the score below which a window is something else.
+
+    One label's few inputs say little about the next, so all share the median of what held-out
+    inputs reach. But none rejects windows like those that it was taught.
+    """
+    known = [model.held_out for model in models if model.held_out is not None]
+    shared = np.median(known) if known else settings(models[0].recipe).threshold
+    return np.minimum([model.familiar for model in models], shared)
 
 
 class Steady:

@@ -17,7 +17,7 @@ from phased.workload import classifier, follow
 from phased.workload.classifier import Decision
 from phased.workload.features import Addresses, Features, Recipe, Source, Windows, windows
 from phased.workload.hmm import Topology
-from phased.workload.model import Lesson, Model, bounded, joined, sample, train
+from phased.workload.model import Lesson, Model, bounded, sample, teach
 from phased.workload.store import MAX_LABELS, Store, check_label
 
 _BATCH = 32  # windows scored in one call
@@ -115,7 +115,7 @@ def learn(
         known = label in store.labels()
         lessons = bounded((store.lessons(label) if known else []) + new)
         topology = topology or (store.model(label).hmm.topology if known else "ergodic")
-        model = train(joined(lesson.windows for lesson in lessons).frames, recipe, topology)
+        model = teach(lessons, recipe, topology)
         save(label, model, lessons)
     return model, lessons
 

@@ -1,13 +1,13 @@
 """How well programs are told apart, on inputs that were left out of training."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from phased.workload.features import Recipe
 from phased.workload.hmm import Hmm, fit_discrete
-from phased.workload.model import Lesson, bounded, joined, train
+from phased.workload.model import Lesson, bounded, frames_of, train
 from phased.workload.quantise import Frames, kmeans
 
 Kind = Literal["ergodic", "left-right", "discrete"]
@@ -18,14 +18,11 @@ _CODEWORDS = 64
 _CODEBOOK_FRAMES = 20_000
 
 
-def folds(corpus: Corpus) -> Iterator[tuple[dict[str, Frames], dict[str, Lesson]]]:
-    """The windows to train on, and the input of each label that is left out of them."""
+def folds(corpus: Corpus) -> Iterator[tuple[Corpus, dict[str, Lesson]]]:
+    """The inputs to train on, and the input of each label that is left out of them."""
     for out in range(max(map(len, corpus.values()))):
         training = {
-            label: joined(
-                one.windows for one in bounded([*inputs[:out], *inputs[out + 1 :]])
-            ).frames
-            for label, inputs in corpus.items()
+            label: bounded([*inputs[:out], *inputs[out + 1 :]]) for label, inputs in corpus.items()
         }
         yield (
             training,
@@ -33,12 +30,14 @@ def folds(corpus: Corpus) -> Iterator[tuple[dict[str, Frames], dict[str, Lesson]
         )
 
 
-def fit_all(training: Mapping[str, Frames], recipe: Recipe, kind: Kind) -> list[Hmm[Any]]:
+def fit_all(training: Iterable[Frames], recipe: Recipe, kind: Kind) -> list[Hmm[Any]]:
+    """An HMM for each label's windows."""
+    labels = list(training)
     if kind != "discrete":
-        return [train(windows, recipe, kind).hmm for windows in training.values()]
-    frames = np.concatenate(list(training.values())).reshape(-1, recipe.width)
+        return [train(windows, recipe, kind).hmm for windows in labels]
+    frames = np.concatenate(labels).reshape(-1, recipe.width)
     codebook = kmeans(frames[:: 1 + len(frames) // _CODEBOOK_FRAMES], _CODEWORDS)
-    return [fit_discrete(windows, codebook) for windows in training.values()]
+    return [fit_discrete(windows, codebook) for windows in labels]
 
 
 def shares(hmms: Sequence[Hmm[Any]], windows: Frames) -> Frames:
@@ -51,7 +50,7 @@ def confusion(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> Confusi
     """Every label needs two inputs or more, and they count equally, whatever their length."""
     rows = {label: np.zeros(len(corpus)) for label in corpus}
     for training, left_out in folds(corpus):
-        hmms = fit_all(training, recipe, kind)
+        hmms = fit_all(map(frames_of, training.values()), recipe, kind)
         for label, lesson in left_out.items():
             rows[label] += shares(hmms, lesson.windows.frames) / len(corpus[label])
     return {label: dict(zip(corpus, row.tolist(), strict=True)) for label, row in rows.items()}

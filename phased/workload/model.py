@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from phased.workload.features import Recipe, Windows
-from phased.workload.hmm import Gaussians, Hmm, Topology, fit_continuous
+from phased.workload.hmm import Gaussians, Hmm, Reals, Topology, fit_continuous
 from phased.workload.quantise import Frames
 
 MAX_WINDOWS = 128  # kept for a label, shared evenly between its lessons
 MAX_LESSONS = 32
+# Percentiles of windows' scores. Held-out ones come from half a model, and so are pessimistic.
+_TAUGHT_TAIL, _HELD_OUT_TAIL = 5, 7
+_SLACK = 1 / 16  # nats a feature, by which a model flatters the windows that it was trained on
 
 
 class Settings(NamedTuple):
@@ -20,7 +23,7 @@ class Settings(NamedTuple):
     states: int
     floor: float  # of a state's variances
     freedom: float | None  # see Gaussians
-    threshold: float  # see Model
+    threshold: float  # for rejection, where no model has held-out scores to set it by
     temperature: float  # the lead, in nats a frame, that makes one answer e times as likely
 
 
@@ -51,16 +54,39 @@ class Lesson:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A score is a window's log likelihood a frame."""
+
     recipe: Recipe
     hmm: Hmm[Gaussians]
-    threshold: float  # the log likelihood a frame below which a window is something else
+    familiar: float  # a score that nearly all windows like the taught ones reach
+    held_out: float | None = None  # and one that most windows of other inputs reach, if known
+
+    def scores(self, windows: Frames) -> Reals:
+        return self.hmm.scores(windows) / self.recipe.frames
+
+
+def teach(lessons: Sequence[Lesson], recipe: Recipe, topology: Topology = "ergodic") -> Model:
+    """A model of all the lessons, which also knows how either half of them scores the other."""
+    model = train(frames_of(lessons), recipe, topology)
+    # Live scores go by which code runs: a program's own are far above a stranger's.
+    if len(lessons) < 2 or (recipe.source, recipe.features) == ("live", "locality"):
+        return model
+    even, odd = frames_of(lessons[::2]), frames_of(lessons[1::2])
+    scores = [train(a, recipe, topology).scores(b) for a, b in ((even, odd), (odd, even))]
+    return replace(model, held_out=float(np.percentile(np.concatenate(scores), _HELD_OUT_TAIL)))
 
 
 def train(windows: Frames, recipe: Recipe, topology: Topology = "ergodic") -> Model:
     chosen = settings(recipe)
     hmm = fit_continuous(windows, chosen.floor, chosen.states, topology)
-    emission = replace(hmm.emission, freedom=chosen.freedom)
-    return Model(recipe, Hmm(hmm.start, hmm.transitions, emission), chosen.threshold)
+    hmm = Hmm(hmm.start, hmm.transitions, replace(hmm.emission, freedom=chosen.freedom))
+    # np.percentile would load numpy.ma into the worker.
+    low = np.sort(hmm.scores(windows))[len(windows) * _TAUGHT_TAIL // 100] / recipe.frames
+    return Model(recipe, hmm, float(low - _SLACK * recipe.width))
+
+
+def frames_of(lessons: Sequence[Lesson]) -> Frames:
+    return np.concatenate([lesson.windows.frames for lesson in lessons])
 
 
 def sample(stream: Iterable[Windows]) -> Lesson:

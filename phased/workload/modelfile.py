@@ -39,7 +39,8 @@ class _Body(msgspec.Struct):
     means: list[list[float]]
     variances: list[list[float]]
     freedom: float | None
-    threshold: float
+    familiar: float
+    held_out: float | None
     lessons: list[_Lesson]
 
 
@@ -56,9 +57,9 @@ def encode(model: Model, lessons: Sequence[Lesson]) -> bytes:
     ]
     arrays = hmm.start, hmm.transitions, hmm.emission.means, hmm.emission.variances
     start, transitions, means, variances = (array.tolist() for array in arrays)
-    freedom = hmm.emission.freedom
+    scoring = hmm.emission.freedom, model.familiar, model.held_out
     body = msgspec.msgpack.encode(
-        _Body(model.recipe, start, transitions, means, variances, freedom, model.threshold, stored)
+        _Body(model.recipe, start, transitions, means, variances, *scoring, stored)
     )
     return b"phased-workload-model %d %08x\n" % (VERSION, zlib.crc32(body)) + body
 
@@ -80,11 +81,11 @@ def decode_model(data: bytes) -> Model:
         and np.allclose(chain.sum(1), 1)
         and ((np.abs(means) < 1e6) & (variances > 1e-6) & (variances < 1e12)).all()
         and (body.freedom is None or 1 <= body.freedom < 1e6)
-        and np.isfinite(body.threshold)
+        and abs(body.familiar) + abs(body.held_out or 0) < 1e12
     ):
         raise UnreadableError("has impossible parameters")
     emission = Gaussians(means, variances, freedom=body.freedom)
-    return Model(body.recipe, Hmm(start, transitions, emission), body.threshold)
+    return Model(body.recipe, Hmm(start, transitions, emission), body.familiar, body.held_out)
 
 
 def decode_lessons(data: bytes) -> list[Lesson]:

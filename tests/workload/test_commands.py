@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from phased.workload import processes
+from phased.perf.procfs import Proc
 from tests.workload.support import BASH_LOOP, PERL_LOOP, WINDOW, start, trace, write
 from tools.corpus.measures import miss_ratios
 from tools.machines import wait_for
@@ -120,12 +120,16 @@ def test_live_programs_are_known_by_their_code_and_not_their_name(phased, tmp_pa
             stdout=subprocess.PIPE,
         )
         wait_for(lambda: is_sampling(watcher.pid))  # noqa: B023
-        enough = processes.activity(process.pid, process.pid)[1] + 60
-        wait_for(lambda: processes.activity(process.pid, process.pid)[1] > enough)  # noqa: B023
+        enough = user_ticks(process.pid) + 60
+        wait_for(lambda: user_ticks(process.pid) > enough)  # noqa: B023
         watcher.send_signal(signal.SIGINT)  # Ctrl-C keeps what there is
         assert json.load(watcher.stdout)["files"][0]["label"] == expected
         process.kill()
     assert "live samples" in phased.refuses("generate", "perl", "--references", 1, "--out", "-")
+
+
+def user_ticks(pid):
+    return Proc().stat(pid, pid).user_ticks
 
 
 def is_sampling(pid):

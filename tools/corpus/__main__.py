@@ -13,7 +13,7 @@ from phased.workload.features import Features, Recipe
 from phased.workload.synthesis import relocated
 from tools.corpus import build, measures
 from tools.corpus.measures import Streams, described, per_program
-from tools.corpus.programs import FRESH, MAIN, runs
+from tools.corpus.programs import ALL, FRESH, MAIN, OTHERS, runs
 from tools.machines import Unavailable
 
 # What the paper reports on SPEC CPU2000, per program and per trace.
@@ -59,14 +59,16 @@ def models(folder: Path) -> None:
 
 
 def defaults(folder: Path) -> None:
-    """Percent right, and percent called unknown. The fresh programs compete with all the others."""
-    labels = MAIN | FRESH
-    live = {k: [np.load(build.samples(run, folder)) for run in runs([k])] for k in labels}
+    """Percent right, and percent called unknown. Each group competes with those before it."""
+    live = {k: [np.load(build.samples(run, folder)) for run in runs([k])] for k in ALL}
     _row("source, programs", "program", "trace", "unknown", "known")
-    for source, streams in (("data", traces(folder, labels)), ("live", live)):
+    sources = {kind: traces(folder, ALL, kind) for kind in ("data", "instructions")}
+    for source, streams in (sources | {"live": live}).items():
         recipe = Recipe.of(source)
         everything = described(streams, recipe)
-        for name, taught, tested in (("main", MAIN, MAIN), ("fresh", labels, FRESH)):
+        taught: dict[str, list[str]] = {}
+        for name, tested in {"main": MAIN, "others": OTHERS, "fresh": FRESH}.items():
+            taught |= tested
             corpus, own = ({k: everything[k] for k in keys} for keys in (taught, tested))
             _row(
                 f"{source}, {name}",

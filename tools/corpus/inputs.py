@@ -110,6 +110,29 @@ BASH = {
 }
 GREP = {"classes": "[a-f]{3}[^ ]* [x-z]", "references": r"\b(\w+) \1\b", "words": "cat|dog|ox|elk"}
 SED = {"letters": "y/abc/xyz/;s/x/-/g", "lines": "N;/e.$/d;P;D", "swaps": r"s/(\w+) (\w+)/\2 \1/g"}
+LUA = {
+    "closures": "local s = 0 for i = 1, math.huge do s = s + (function(x) return x % i end)(7) end",
+    "sorting": "while true do local t = {} for i = 1, 3000 do t[i] = math.random() end "
+    "table.sort(t) end",
+    "strings": "while true do local t = {} for i = 1, 500 do t[i] = ('n%d'):format(i) end "
+    "table.concat(t, ' '):gsub('%d+', string.reverse) end",
+}
+TCL = {
+    "dictionaries": "while 1 {dict incr d k[expr {[incr i] * 7919 % 5003}]}",
+    "lists": "while 1 {set l {}; for {set i 0} {$i < 900} {incr i} {lappend l [expr {$i ^ 77}]}; "
+    "lsort -integer $l}",
+    "procedures": "proc f n {expr {$n < 2 ? $n : [f [incr n -1]] + [f [incr n -1]]}}; f 99",
+}
+M4 = {
+    "arithmetic": "define(`f', `eval($1 * 31 % 97 + $1 / 3) f(incr($1))')f(0)",
+    "definitions": "define(`f', `define(`n'$1, `x')n$1 undefine(`n'decr($1))f(incr($1))')f(0)",
+    "strings": "define(`f', `translit(`the quick fox', `a-z', `A-Z') substr(`lazy dog', 3) f')f",
+}
+BC = {
+    "loops": "while (1) { i += 1; s = (s + i * i) % 1009 }",
+    "powers": "while (1) x = 7 ^ 9000",
+    "roots": "scale = 600; while (1) x = sqrt(2)",
+}
 POSITIONS = {
     "opening": "r1bqkbnr/pppp1ppp/2n5/4p3/2B1P3/5N2/PPPP1PPP/RNBQK2R b KQkq - 3 3",
     "middle": "r2q1rk1/pp2bppp/2n1bn2/3p4/3P4/2NBBN2/PP3PPP/R2Q1RK1 w - - 4 11",

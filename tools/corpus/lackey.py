@@ -21,6 +21,7 @@ def record(run: Run, scratch: Path, out: Path, references: int = 3_000_000) -> N
     reader, writer = os.pipe()
     fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE)
     valgrind = [program("valgrind"), "-q", "--tool=lackey", "--trace-mem=yes", f"--log-fd={writer}"]
+    valgrind.append("--trace-children=yes")  # an unpacked program comes behind a script
     partial = out.with_name(f".{out.name}")
     with run.started(scratch, valgrind, [writer]), gzip.open(partial, "wb", 3) as kept:
         os.close(writer)

@@ -9,7 +9,7 @@ from phased.workload import evaluation, synthesis
 from phased.workload.classifier import classify
 from phased.workload.evaluation import Corpus, Kind
 from phased.workload.features import Addresses, Recipe, windows
-from phased.workload.model import Model, bounded, joined, sample, train
+from phased.workload.model import Model, bounded, frames_of, joined, sample, teach
 from phased.workload.quantise import Frames
 
 Streams = Mapping[str, Sequence[Addresses]]  # the inputs of each program
@@ -29,7 +29,7 @@ def per_program(
     """
     tested, right = tested or corpus, []
     for fold, (training, _) in enumerate(evaluation.folds(corpus)):
-        hmms = evaluation.fit_all(training, recipe, kind)
+        hmms = evaluation.fit_all(map(frames_of, training.values()), recipe, kind)
         for label, inputs in tested.items():
             shares = evaluation.shares(hmms, inputs[fold].windows.frames)
             right.append(shares[list(corpus).index(label)])
@@ -39,7 +39,7 @@ def per_program(
 def per_trace(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> float:
     """With a model for each input, trained on its first half: windows of the second given to it."""
     halves = [np.array_split(one.windows.frames, 2) for each in corpus.values() for one in each]
-    hmms = evaluation.fit_all({str(n): first for n, (first, _) in enumerate(halves)}, recipe, kind)
+    hmms = evaluation.fit_all((first for first, _ in halves), recipe, kind)
     return float(np.mean([evaluation.shares(hmms, half[1])[n] for n, half in enumerate(halves)]))
 
 
@@ -47,7 +47,7 @@ def rejections(corpus: Corpus, recipe: Recipe, programs: Collection[str]) -> tup
     """Windows called unknown when their program has no model, and when it has one."""
     unknown, known = [], []
     for training, left_out in evaluation.folds(corpus):
-        models = {label: train(frames, recipe) for label, frames in training.items()}
+        models = {label: teach(lessons, recipe) for label, lessons in training.items()}
         for label in programs:
             frames = left_out[label].windows.frames
             others = {other: model for other, model in models.items() if other != label}
@@ -59,10 +59,7 @@ def rejections(corpus: Corpus, recipe: Recipe, programs: Collection[str]) -> tup
 def synthetic_recognised(corpus: Corpus, recipe: Recipe, references: int = 600_000) -> float:
     """Windows of each program's synthetic trace that are classified as that program."""
     lessons = {label: bounded(inputs) for label, inputs in corpus.items()}
-    models = {
-        label: train(joined(one.windows for one in own).frames, recipe)
-        for label, own in lessons.items()
-    }
+    models = {label: teach(own, recipe) for label, own in lessons.items()}
     right = []
     for label, model in models.items():
         trace = synthesis.generate(model, lessons[label], references, seed=1)
@@ -76,7 +73,7 @@ def miss_ratio_errors(
     """For each trace, the widest gap in points between its miss ratios and a synthetic one's."""
     for source in (one for inputs in streams.values() for one in inputs):
         lesson = sample(windows([source], recipe))
-        trace = synthesis.generate(train(lesson.windows.frames, recipe), [lesson], references, 1)
+        trace = synthesis.generate(teach([lesson], recipe), [lesson], references, 1)
         yield float(np.abs(miss_ratios(np.concatenate(list(trace))) - miss_ratios(source)).max())
 
 

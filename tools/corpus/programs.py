@@ -22,15 +22,27 @@ MAIN = {
     "sqlite3": list(inputs.SQL),
     "xz": ["text", "binary", "audio"],
 }
-# No feature or constant was chosen on these, so they show how far the figures carry over.
-FRESH = {
+# Features and constants were chosen on these too.
+OTHERS = {
     "awk": list(inputs.AWK),
     "bash": list(inputs.BASH),
     "grep": list(inputs.GREP),
     "sed": list(inputs.SED),
     "zstd": ["text", "binary", "audio"],
 }
-_START_UP = {"cc1": 24, "gnuchess": 56, "python3": 34, "sqlite3": 8}  # millions of references
+# Nothing was chosen on these, so they show how far the figures carry over.
+FRESH = {
+    "bc": list(inputs.BC),
+    "lz4": ["text", "binary", "audio"],
+    "lua": list(inputs.LUA),
+    "m4": list(inputs.M4),
+    "tcl": list(inputs.TCL),
+}
+ALL = MAIN | OTHERS | FRESH
+# Millions of references.
+_START_UP = {"cc1": 24, "gnuchess": 56, "python3": 34, "sqlite3": 8}
+_START_UP |= {"tcl": 12, "zstd": 12}
+_OPTIONS = {"lz4": ["-9", "-m"], "xz": ["-T1"], "zstd": ["--single-thread"]}
 _REPEATS = 2000  # of a data file
 
 
@@ -53,15 +65,25 @@ class Run:
             return str(path)
 
         match self.label:
-            case "bzip2" | "gzip" | "xz" | "zstd":
+            case "bzip2" | "gzip" | "lz4" | "xz" | "zstd":
                 data = {"text": inputs.text, "audio": inputs.audio, "binary": _binary}[self.input]
-                options = {"xz": ["-T1"], "zstd": ["--single-thread", "-9"]}.get(self.label, [])
+                options = _OPTIONS.get(self.label, [])
                 return [program(self.label), *options, "-c", *[file(data)] * _REPEATS]
             case "awk":
                 texts = [file(inputs.text, "text")] * _REPEATS
                 return [program("mawk"), inputs.AWK[self.input], *texts]
             case "bash":
                 return [program("bash"), "-c", inputs.BASH[self.input]]
+            case "bc":
+                script = file(f"{inputs.BC[self.input]}\n".encode, f"{self.input}.bc")
+                return [program("bc"), "-q", script]
+            case "m4":
+                return [program("m4"), file(inputs.M4[self.input].encode, f"{self.input}.m4")]
+            case "lua":
+                return [program("lua5.4"), "-e", inputs.LUA[self.input]]
+            case "tcl":
+                script = file(inputs.TCL[self.input].encode, f"{self.input}.tcl")
+                return [program("tclsh8.6", "tcl8.6"), script]
             case "grep" | "sed":
                 script = (inputs.GREP if self.label == "grep" else inputs.SED)[self.input]
                 return [program(self.label), "-E", script, *[file(inputs.text, "text")] * _REPEATS]
@@ -105,7 +127,7 @@ class Run:
 
 
 def runs(labels: Iterable[str]) -> list[Run]:
-    return [Run(label, name) for label in labels for name in (MAIN | FRESH)[label]]
+    return [Run(label, name) for label in labels for name in ALL[label]]
 
 
 def _cc1() -> str:
