@@ -17,6 +17,10 @@ class Notifier:
         self.watchdog_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6 if ours else 0
         self._feed_at = 0.0
 
+    @property
+    def supervised(self) -> bool:
+        return bool(self._address)
+
     def send(self, *states: str) -> None:
         if self._address:
             kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK

@@ -194,22 +194,24 @@ def load(
     """`options` holds what the command line gave, by setting."""
     if config is None and environment.get("PHASED_CONFIG"):
         config = Path(environment["PHASED_CONFIG"])
-    if config is None and os.access(DEFAULT_CONFIG, os.R_OK):
-        config = DEFAULT_CONFIG
     given = [
-        *(_from_file(config) if config else ()),
+        *_from_file(config or DEFAULT_CONFIG, named=config is not None),
         *_from_environment(environment),
         *((f"--{name.replace('_', '-')}", name, raw) for name, raw in options.items()),
     ]
     return Settings(**{name: _parse(place, SPECS[name], raw) for place, name, raw in given})
 
 
-def _from_file(path: Path) -> Iterator[tuple[str, str, object]]:
+def _from_file(path: Path, named: bool) -> Iterator[tuple[str, str, object]]:
     try:
         text = path.read_text("utf-8-sig")
         table = tomllib.loads(text)
     except OSError as error:
-        raise PhasedError(f"cannot read {path}: {error.strerror}.") from None
+        if not named and isinstance(error, FileNotFoundError):
+            return
+        # Passing over a file that is there would also drop its filters.
+        way_out = "" if named else " To do without it, give --config /dev/null."
+        raise PhasedError(f"cannot read {path}: {error.strerror}.{way_out}") from None
     except ValueError as error:
         raise PhasedError(f"{path} is not TOML in UTF-8: {error}.") from None
     for key, raw in table.items():

@@ -17,6 +17,15 @@ def config(tmp_path):
     return write
 
 
+def test_the_default_file_may_be_absent_but_not_unreadable(monkeypatch, tmp_path):
+    monkeypatch.setattr("phased.settings.DEFAULT_CONFIG", default := tmp_path / "phased.toml")
+    assert load({}, None, {}).exclude == ()
+    default.mkdir()  # which not even root can read
+    with pytest.raises(PhasedError, match=r"cannot read .*--config /dev/null"):
+        load({}, None, {})
+    assert load({}, Path("/dev/null"), {}).exclude == ()
+
+
 def test_options_beat_variables_which_beat_the_file(config):
     file = config('horizon = 2\npredictor = "last"\nhost = "a"\nmetric = ["ipc", "mpki"]')
     settings = load({"horizon": "4"}, file, {"PHASED_HORIZON": "3", "PHASED_PREDICTOR": "smm"})

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from phased import __version__
+from phased import __version__, cpufreq
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME
 from phased.errors import PhasedError
 from phased.forecast.bins import BINS
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import Metric, parse_metric
 from phased.perf import probe
-from phased.perf.events import Counters
+from phased.perf.events import Counters, miss_event
 from phased.perf.group import allow_most_descriptors
 from phased.publish.messages import VERSION, Scale, Status
 from phased.settings import Settings
@@ -49,6 +49,7 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
     """Needs a running event loop. `held` is a command that is yet to exec."""
     _check(settings, held)
     source: Source
+    misses = None if settings.replay else miss_event()
     if settings.replay:
         from phased.sources.replay import Replay
 
@@ -56,13 +57,14 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
         has_ipc = "instructions" in source.batch.events or not replay.recorded
         counters, watching = None, f"a replay of {settings.replay}"
     else:
-        ratios = map(parse_metric, settings.metric)
+        ratios = (parse_metric(name, misses=misses) for name in settings.metric)
         events = [event for m in ratios for event in (m.numerator, m.denominator)]
         counters = probe.choose_counters([e for e in events if e not in (CPU_TIME, WALL_TIME)])
         source, watching = _open_live(settings, counters, held)
         has_ipc = not counters.no_pmu
     try:
         names = settings.metric or ["ipc" if has_ipc else "utilization"]
+        metrics = [parse_metric(name, source.batch.events, misses) for name in names]
         forecasters = [
             Forecaster(
                 source.batch,
@@ -72,7 +74,7 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
                 budget=settings.predictor_memory << 20,
                 top_hz=_top_hz() if counters and metric.name == "stall" else None,
             )
-            for metric in _metrics(names, settings.max, source.batch.events)
+            for metric in _scaled(metrics, settings.max)
         ]
     except BaseException:
         source.close()
@@ -124,10 +126,8 @@ def _cgroups(given: Sequence[Path]) -> list[Path]:
     return sorted(path for path in found if found.isdisjoint(path.parents))
 
 
-def _metrics(
-    names: Sequence[str], tops: Sequence[tuple[str, float]], events: Sequence[str]
-) -> list[Metric]:
-    metrics = {metric.name: metric for metric in (parse_metric(name, events) for name in names)}
+def _scaled(chosen: Sequence[Metric], tops: Sequence[tuple[str, float]]) -> list[Metric]:
+    metrics = {metric.name: metric for metric in chosen}
     for name, top in tops:
         name = parse_metric(name).name if name else next(iter(metrics))
         if name not in metrics:
@@ -137,11 +137,5 @@ def _metrics(
 
 
 def _top_hz() -> dict[int, float]:
-    files = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cpufreq/cpuinfo_max_freq")
-    found = {}
-    for file in files:
-        try:
-            found[int(file.parts[-3][3:])] = 1e3 * int(file.read_text())
-        except OSError:
-            continue  # an offline CPU's policy
-    return found
+    policies = filter(None, map(cpufreq.describe, cpufreq.find(Path("/sys"))))
+    return {cpu: 1e3 * policy.top for policy in policies for cpu in policy.cpus}

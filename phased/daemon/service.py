@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import gc
+import itertools
 import logging
 import socket
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,12 +45,20 @@ def run(settings: Settings, argv: Sequence[str]) -> int:
     """Returns the exit status: the command's, if it ended by itself."""
     logs.start()
     notifier = Notifier()
+    if settings.record and notifier.supervised:  # or its last life's file would bar every restart
+        settings = replace(settings, record=_unused(settings.record))
     with contextlib.ExitStack() as stack:
         command = stack.enter_context(contextlib.closing(Command(argv))) if argv else None
         listener = stack.enter_context(http.listen(*settings.listen)) if settings.listen else None
         privileges.minimise()
         asyncio.run(_serve(settings, command, listener, notifier))
         return (command.status or 0) if command else 0
+
+
+def _unused(path: Path) -> Path:
+    """`a.rec`, or else the first of `a.1.rec`, `a.2.rec` and so on that is not a file yet."""
+    numbered = (path.parent / f"{path.stem}.{n}{path.suffix}" for n in itertools.count(1))
+    return next(one for one in itertools.chain([path], numbered) if not one.is_file())
 
 
 async def _serve(
@@ -130,6 +140,8 @@ class Service:
             log.info("serving http://%s/metrics", http.spell(*self._listener.getsockname()[:2]))
         if settings.mqtt:
             log.info("publishing phased/%s/# to %s", settings.host, settings.mqtt)
+        if settings.record:
+            log.info("recording to %s", settings.record)
         return summary
 
     def _add_mqtt(self) -> "Publisher":

@@ -56,11 +56,8 @@ def _skip(why: str, *names: str) -> Report:
 
 
 def _configuration(settings: Settings, file: Path) -> Iterator[Finding]:
-    if os.access(file, os.R_OK):
+    if file.exists():
         yield Finding("ok", f"{file} is valid")
-    elif os.path.lexists(file) or (file.parent.exists() and not os.access(file.parent, os.X_OK)):
-        fix = "Run the doctor as root, or make the file readable: it need hold no secret."
-        yield Finding("warning", f"cannot read {file}, so it is ignored", fix)
     else:
         yield Finding("ok", f"no {file}, so options, variables and defaults apply")
     secret = settings.mqtt_password_file
@@ -68,10 +65,10 @@ def _configuration(settings: Settings, file: Path) -> Iterator[Finding]:
         fix = f"Run `chmod o-r {secret}`."
         yield Finding("warning", f"other users may read the MQTT password in {secret}", fix)
     if settings.record and settings.record.is_file() and settings.record.stat().st_size:
-        fix = "Move it away, or set record to another name."
-        yield Finding(
-            "failure", f"{settings.record} exists, and a recording never replaces it", fix
-        )
+        summary = f"{settings.record} exists, and a recording never replaces it"
+        fix = "The service records beside it. Otherwise move it away, or choose another name."
+        is_service = file == configuration.DEFAULT_CONFIG
+        yield Finding("warning" if is_service else "failure", summary, fix)
 
 
 def _kernel(settings: Settings | None, roots: Roots) -> Report:

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 
+from phased import cpufreq
 from phased.doctor.findings import Finding, Roots
-from phased.govern import cpufreq, saved
+from phased.govern import saved
 
 
 def frequency(roots: Roots) -> Iterator[Finding]:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-import mmap
 import re
 import time
 from collections.abc import Iterator
@@ -12,15 +11,15 @@ from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import open_sampling
 from phased.doctor.findings import Finding, Roots
 from phased.errors import PhasedError
+from phased.forecast.metrics import MISS_EVENTS
 from phased.perf import probe
 from phased.perf.events import Counters, parse_cpus
 from phased.settings import Settings
-from phased.sources.per_cpu import RING_BYTES
-from phased.sources.per_thread import SPARE_DESCRIPTORS, descriptors_per_thread
+from phased.sources.per_cpu import LOCKED_PER_CPU, descriptors_per_cpu
+from phased.sources.per_thread import LOCKED_PER_THREAD, SPARE_DESCRIPTORS, descriptors_per_thread
 
 _CAP_IPC_LOCK, _CAP_SYS_PTRACE = 14, 19
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # PROC_PID_INIT_INO
-_THREAD_BYTES = 4 * mmap.PAGESIZE  # two rings of a page, each with a page of header
 _FEW_THREADS = 500  # a desktop session has about as many
 _TRIAL_SECONDS = 0.25
 
@@ -69,7 +68,7 @@ def pmu(counters: Counters, roots: Roots) -> Iterator[Finding]:
     yield Finding(
         "ok", f"counts {', '.join(counters.events)}{where}; a known loop gives plausible counts"
     )
-    if "cache-misses" not in counters.events:
+    if set(MISS_EVENTS).isdisjoint(counters.events):
         yield Finding(
             "warning",
             "cache misses are not counted beside them, so mpki and stall may be unavailable",
@@ -133,7 +132,7 @@ def limits(counters: Counters, per_cpu: bool, groups: int, roots: Roots) -> Iter
     if not per_cpu:
         room, what, fix = min(
             (max(descriptors // descriptors_per_thread(counters), 1), "descriptors", more_files),
-            (lockable / _THREAD_BYTES, "locked memory", more_memory),
+            (lockable / LOCKED_PER_THREAD, "locked memory", more_memory),
         )
         summary = f"{what} for {int(room):,} threads at a time"
         if room >= _FEW_THREADS:
@@ -141,8 +140,8 @@ def limits(counters: Counters, per_cpu: bool, groups: int, roots: Roots) -> Iter
         else:
             yield Finding("warning", f"{summary}; beyond that the least active are left out", fix)
         return
-    files = cpus * groups * (2 + len(counters.events))
-    memory = cpus * groups * (RING_BYTES + mmap.PAGESIZE)
+    files = cpus * groups * descriptors_per_cpu(counters)
+    memory = cpus * groups * LOCKED_PER_CPU
     if descriptors < files:
         needed = files + SPARE_DESCRIPTORS
         most = descriptors + SPARE_DESCRIPTORS

@@ -14,8 +14,8 @@ from phased.forecast.metrics import METRICS
 from phased.forecast.registry import PREDICTORS
 from phased.govern import model
 from phased.govern.model import Outcome
-from phased.traces.counters import read_counters
-from phased.traces.files import STDIN, display_name
+from phased.traces.counters import read_each
+from phased.traces.files import display_name
 from phased.traces.progress import progress_bar
 from phased.traces.trace import Trace
 
@@ -70,11 +70,8 @@ class Simulation:
 def simulate(files: Sequence[str], predictors: Sequence[str], budget: float) -> Simulation:
     settings = Settings(_STALL.name, predictors or PREDICTORS, _STALL.maximum)  # as in the daemon
     settings.check()
-    if list(files).count(STDIN) > 1:
-        raise PhasedError("standard input can be read only once. Name - once.")
     simulation, most_changes = Simulation(budget), -1
-    for file in files:
-        trace = read_counters(file)
+    for file, trace in read_each(files):
         simulation.notes += trace.notes
         if not (decisions := _decide(file, trace, settings, budget)):
             simulation.notes.append(

@@ -13,8 +13,8 @@ import numpy as np
 
 from phased.errors import PhasedError, printable
 from phased.evaluation.scoring import Run, Score, Settings, mean_errors, play, score
-from phased.traces.counters import read_counters
-from phased.traces.files import STDIN, display_name
+from phased.traces.counters import read_each
+from phased.traces.files import display_name
 from phased.traces.progress import progress_bar
 
 _CSV_ROWS = 16384  # formatted at a time
@@ -43,14 +43,8 @@ class Report:
 def evaluate_files(files: Sequence[str], settings: Settings, keep: int | None = 0) -> Report:
     """Keeps the `keep` longest runs besides the scores, or all of them in order if it is None."""
     settings.check()
-    if list(files).count(STDIN) > 1:
-        raise PhasedError("standard input can be read only once. Name - once.")
     report = Report(settings)
-    for file in files:
-        try:
-            trace = read_counters(file)
-        except MemoryError:
-            raise PhasedError(f"{file} does not fit in memory. Split it with `head`.") from None
+    for file, trace in read_each(files):
         if not len(trace.owner) and (trace.recorded or not trace.uncounted):
             raise PhasedError(f"{trace.file} has no samples.")
         report.notes += trace.notes

@@ -15,14 +15,16 @@ STALL_CEILING = 0.9
 
 # Counts of requests that went to memory, best first.
 MISS_EVENTS = (
+    "ls_dmnd_fills_from_sys.dram_io_all",
+    "ll_cache_miss_rd",
+    "l3d_cache_refill",
     "cache-misses",
     "LLC-load-misses",
     "LLC-misses",
     "offcore-demand-data-reads",
     "longest_lat_cache.miss",
     "mem_load_retired.l3_miss",
-    "ll_cache_miss_rd",
-    "l3d_cache_refill",
+    "l2d_cache_refill",
 )
 
 
@@ -49,16 +51,23 @@ METRICS = {
 }
 
 
-def parse_metric(name: str, events: Sequence[str] | None = None) -> Metric:
-    """The metric called `name`, or `EVENT/EVENT`, with its events spelled as in `events`."""
+def parse_metric(
+    name: str, events: Sequence[str] | None = None, misses: str | None = None
+) -> Metric:
+    """The metric called `name`, or `EVENT/EVENT`, with its events spelled as in `events`.
+
+    `misses` is the event behind `mpki` and `stall`; by default, the best one among `events`.
+    """
     name = name.strip()
     known = METRICS.get(name.lower())
     metric = known or _ratio(name, events or ())
+    if known and known.numerator in MISS_EVENTS:
+        present = (event for event in MISS_EVENTS if _spelling(event, events or ()))
+        metric = replace(known, numerator=misses or next(present, known.numerator))
     if events is None:
         return metric
-    stand_ins = MISS_EVENTS if known and known.numerator in MISS_EVENTS else ()
-    numerator = _find(metric, (metric.numerator, *stand_ins), events)
-    denominator = _find(metric, (metric.denominator,), events)
+    numerator = _require(metric, metric.numerator, events)
+    denominator = _require(metric, metric.denominator, events)
     return replace(metric, numerator=numerator, denominator=denominator)
 
 
@@ -90,14 +99,16 @@ def _ratio(name: str, events: Sequence[str]) -> Metric:
     return Metric(name, *split, maximum=ipc.maximum if split == ("instructions", "cycles") else 1.0)
 
 
-def _find(metric: Metric, spellings: Sequence[str], events: Sequence[str]) -> str:
-    folded = {event.casefold(): event for event in events}
-    for spelling in spellings:
-        if spelling.casefold() in folded:
-            return folded[spelling.casefold()]
+def _spelling(event: str, events: Sequence[str]) -> str | None:
+    return {other.casefold(): other for other in events}.get(event.casefold())
+
+
+def _require(metric: Metric, event: str, events: Sequence[str]) -> str:
+    if spelling := _spelling(event, events):
+        return spelling
     raise PhasedError(
         printable(
-            f"{metric.name} needs the event {spellings[0]}, which is not among those counted "
+            f"{metric.name} needs the event {event}, which is not among those counted "
             f"({', '.join(events) or 'none'}). Count it too, or choose another --metric."
         )
     )

@@ -14,9 +14,8 @@ from typing import Any
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
-from phased import logs
+from phased import cpufreq, logs
 from phased.errors import PhasedError
-from phased.govern import cpufreq
 from phased.govern.limits import Limits
 from phased.govern.outlook import METRICS, Outlook, Unusable
 from phased.govern.saved import locked

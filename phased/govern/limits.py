@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from phased import cpufreq
 from phased.errors import PhasedError
-from phased.govern import cpufreq
 from phased.govern.inotify import Writes
 from phased.govern.outlook import ANY_CPU
 from phased.govern.policy import choose

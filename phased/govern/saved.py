@@ -11,8 +11,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from phased import cpufreq
 from phased.errors import PhasedError
-from phased.govern import cpufreq
 
 log = logging.getLogger(__name__)
 

@@ -34,6 +34,11 @@ _CACHE = {
     for kind, operation in enumerate(("load", "store"))
     for missed, suffix in enumerate(("s", "-misses"))
 }
+# Raw codes. Arm's are from the outermost cache inward; Zen's is for demand fills from DRAM.
+_ARM_MISSES = {"ll_cache_miss_rd": 0x37, "l3d_cache_refill": 0x2A, "l2d_cache_refill": 0x17}
+_ZEN_MISSES = "ls_dmnd_fills_from_sys.dram_io_all"
+_VENDOR = _ARM_MISSES | {_ZEN_MISSES: 0x4843}
+_AMD, _HYGON, _FIRST_ZEN = 2, 9, 0x17  # the kernel's numbers for two vendors, and a family
 # These happen in the kernel alone, so a user-mode count of them is always zero.
 KERNEL_ONLY = ("context-switches", "cpu-migrations")
 
@@ -65,6 +70,19 @@ def core_types(sysfs: Path = Path("/sys")) -> list[CoreType]:
     return found if len(found) > 1 else [CoreType()]
 
 
+def miss_event(sysfs: Path = Path("/sys")) -> str:
+    """What counts requests that go to memory. `cache-misses` is L2 on AMD Zen, and L1 on Arm."""
+    if pmus := list(sysfs.glob("bus/event_source/devices/armv*/events")):
+        listed = (name for name in _ARM_MISSES if all((pmu / name).exists() for pmu in pmus))
+        return next(listed, "LLC-load-misses")  # which the kernel then refuses
+    alias = sysfs / "devices/system/cpu/modalias"
+    if alias.exists() and (x86 := re.search(r"ven(\w{4})fam(\w{4})", alias.read_text())):
+        vendor, family = (int(number, 16) for number in x86.groups())
+        if vendor in (_AMD, _HYGON) and family >= _FIRST_ZEN:
+            return _ZEN_MISSES
+    return "cache-misses"
+
+
 def is_hardware(name: str) -> bool:
     return name not in _SOFTWARE
 
@@ -77,6 +95,8 @@ def encode(name: str, core: CoreType) -> tuple[int, int]:
         return abi.TYPE_HARDWARE, core.pmu << 32 | _HARDWARE[name]
     if name in _CACHE:
         return abi.TYPE_HW_CACHE, core.pmu << 32 | _CACHE[name]
+    if name in _VENDOR and name == miss_event():  # elsewhere its code means something else
+        return core.pmu or abi.TYPE_RAW, _VENDOR[name]
     if re.fullmatch(r"r[0-9a-fA-F]{1,16}", name):
         return core.pmu or abi.TYPE_RAW, int(name[1:], 16)
     near = difflib.get_close_matches(name, [*_HARDWARE, *_SOFTWARE, *_CACHE], 1)

@@ -10,13 +10,20 @@ from dataclasses import dataclass, replace
 
 from phased.errors import PhasedError
 from phased.perf import abi
-from phased.perf.events import KERNEL_ONLY, CoreType, Counters, core_types, encode, is_hardware
+from phased.perf.events import (
+    KERNEL_ONLY,
+    CoreType,
+    Counters,
+    core_types,
+    encode,
+    is_hardware,
+    miss_event,
+)
 from phased.perf.group import open_group, open_owned, software
 from phased.perf.privileges import paranoia
 
 MAX_EVENTS = 8
 _BASIC = ("instructions", "cycles")
-_OPTIONAL = ("cache-misses", "branch-misses")
 _LOOP = 20_000  # iterations: about half a millisecond
 _PATIENCE_NS = 40_000_000  # several of the kernel's turns at multiplexing
 
@@ -77,7 +84,7 @@ def choose_counters(required: Sequence[str] = ()) -> Counters:
             f"this CPU cannot count {', '.join(counters.events)} together.\n"
             "Check them with `perf list`, or ask for fewer metrics."
         )
-    for name in _OPTIONAL:
+    for name in miss_event(), "branch-misses":
         more = replace(counters, events=(*counters.events, name))
         if name not in counters.events and share > 0.99 and _share(more) > 0.99:
             counters = more

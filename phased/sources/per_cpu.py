@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import logging
+import mmap
 import os
 from asyncio import AbstractEventLoop
 from collections.abc import Sequence
@@ -24,9 +25,15 @@ log = logging.getLogger(__name__)
 
 # What every user may lock per CPU. The kernel wakes us when a quarter is used, which leaves room
 # for a stall of 100 ms at 25,000 switches a second.
-RING_BYTES = 512 * 1024
+_RING_BYTES = 512 * 1024
+LOCKED_PER_CPU = _RING_BYTES + mmap.PAGESIZE
 _ASK_AFTER_NS = 100_000
 _CPUS = Path("/sys/devices/system/cpu")
+
+
+def descriptors_per_cpu(counters: Counters) -> int:
+    """The leader, the copy of it that the ring's mapping keeps, the timer and the counters."""
+    return 3 + len(counters.events)
 
 
 class PerCpu(LiveSource):
@@ -109,10 +116,10 @@ class PerCpu(LiveSource):
             records | Flag.WATERMARK,
             sample_period=1,
             sample_type=SAMPLE_TYPE | abi.Sample.READ,
-            wakeup_watermark=RING_BYTES // 4,
+            wakeup_watermark=_RING_BYTES // 4,
         )
         fd = open_group(owner, leader, counters, core, **target)
-        cpu = Cpu(number, Ring(abi.map_ring(fd, RING_BYTES)), Meter(fd, len(counters.events)))
+        cpu = Cpu(number, Ring(abi.map_ring(fd, _RING_BYTES)), Meter(fd, len(counters.events)))
         timer = software(
             abi.SW_CPU_CLOCK, Flag.DISABLED, sample_period=_ASK_AFTER_NS, sample_type=SAMPLE_TYPE
         )

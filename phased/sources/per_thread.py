@@ -30,6 +30,7 @@ from phased.sources.thread_decoder import SAMPLE_TYPE, ThreadDecoder, Watch
 log = logging.getLogger(__name__)
 
 SPARE_DESCRIPTORS = 96  # for scrapers, the broker, the worker and /proc
+LOCKED_PER_THREAD = 4 * mmap.PAGESIZE  # two rings of a page, each with a page of header
 _BUDGET_NS = 3_000_000  # of a tick, for attaching to threads that a scan has found
 _RESCAN_NS = 20_000_000
 _IDLE_NS = 2_000_000_000  # a thread that has not run for this long gives way to one that has

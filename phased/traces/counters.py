@@ -1,7 +1,7 @@
 """Reads any file of counter samples: a recording, `perf stat -I` output, or CSV."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from phased.batch import Thread
 from phased.errors import PhasedError
 from phased.traces import perfstat, sheet
-from phased.traces.files import display_name, open_bytes, peek
+from phased.traces.files import STDIN, display_name, open_bytes, peek
 from phased.traces.frames import MAGIC, Recording
 from phased.traces.text import Text
 from phased.traces.trace import Block, Series, Trace
@@ -32,6 +32,17 @@ def read_counters(path: str | Path, *, progress: bool = True) -> Trace:
     with open_bytes(path, progress=progress) as stream:
         start, stream = peek(stream, len(MAGIC))
         return _join(Recording(stream, file), file) if start == MAGIC else _read_text(stream, file)
+
+
+def read_each(files: Sequence[str]) -> Iterator[tuple[str, Trace]]:
+    """Each file with its trace, one at a time."""
+    if list(files).count(STDIN) > 1:
+        raise PhasedError("standard input can be read only once. Name - once.")
+    for file in files:
+        try:
+            yield file, read_counters(file)
+        except MemoryError:
+            raise PhasedError(f"{file} does not fit in memory. Split it with `head`.") from None
 
 
 @contextmanager

@@ -9,5 +9,6 @@ cdef class Scanner:
     cdef DoubleRows _cells
 
     cdef int _scan(self, Line line) except -1
+    cdef bint _is_named_like_comment(self, Line line)
     cdef Py_ssize_t _add_row(self) except -1
     cdef void _resize(self, Py_ssize_t columns, Py_ssize_t rows)

@@ -40,7 +40,7 @@ class Scanner:
         line.load(chunk)
         while line.advance():
             self.line_number += 1
-            if not line.is_empty(0):
+            if not line.is_empty(0) or self._is_named_like_comment(line):
                 self._scan(line)
 
     def table(self) -> np.ndarray:
@@ -56,6 +56,9 @@ class Scanner:
 
     def _scan(self, line: Line) -> cython.int:
         raise NotImplementedError
+
+    def _is_named_like_comment(self, line: Line) -> cython.bint:
+        return False
 
     def _add_row(self) -> cython.Py_ssize_t:
         if self.rows == self._cells.shape[1]:
@@ -137,6 +140,19 @@ class CsvScanner(Scanner):
                 self._series[key] = self._find_series(key)
             self._cells[0, row] = self._series[key]
         return 0
+
+    @cython.cfunc
+    def _is_named_like_comment(self, line: Line) -> cython.bint:
+        """Whether this is a whole row of a series such as `#1`, whose name comes first."""
+        at: cython.Py_ssize_t = line.skip(ord('"'), 0)
+        if self._roles[0] != _KEY or line.byte(at) != ord("#") or line.byte(at + 1) == ord(" "):
+            return False
+        at = line.field_end(0)
+        for _ in range(self._roles.shape[0] - 1):
+            if at >= line.size:
+                return False
+            at = line.field_end(at + 1)
+        return True
 
     @cython.cfunc
     def _is_total(self, cell: bytes) -> cython.bint:

@@ -37,8 +37,8 @@ def policy(floor=800_000):
     ("files", "per_cpu", "groups", "finding"),
     [
         (limits(), True, 1, ("ok", "for 4 CPUs")),
-        (limits(cpus=256, files=1024), True, 1, ("failure", "need 1,120 descriptors")),
-        (limits(cpus=250, files=1024), True, 1, ("warning", "LimitNOFILE")),
+        (limits(cpus=256, files=1024), True, 1, ("failure", "need 1,376 descriptors")),
+        (limits(cpus=200, files=1024), True, 1, ("warning", "LimitNOFILE")),
         (limits(locked=0), True, 2, ("warning", "ulimit -l")),
         (limits(locked=0, capabilities=1 << 14), True, 2, ("ok", "")),
         (limits(locked="unlimited"), False, 1, ("ok", "descriptors for 666 threads")),

@@ -155,6 +155,16 @@ def test_every_series_is_documented(daemon, mosquitto, load, tmp_path):
     assert [n for n in re.findall(r"# TYPE (phased\w+)", text) if f"`{n}`" not in page] == []
 
 
+def test_a_service_that_restarts_records_beside_its_last_life(daemon, busy, tmp_path):
+    for _ in range(3):
+        options = [*busy, "--record", tmp_path / "a.rec", "--duration", 0.1]
+        assert daemon(*options, env={"NOTIFY_SOCKET": "/nonexistent"}, wait=False).wait() == 0
+    assert sorted(path.name for path in tmp_path.glob("*.rec")) == ["a.1.rec", "a.2.rec", "a.rec"]
+    by_hand = daemon(*options, wait=False)
+    assert by_hand.wait() == 1
+    assert "already exists" in by_hand.stderr
+
+
 def test_systemd_is_told_and_the_watchdog_is_fed(daemon, busy, cleanup):
     name = f"phased-test-{os.getpid()}"
     listener = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))

@@ -40,6 +40,13 @@ def test_other_names_for_misses(misses):
         parse_metric("cache-misses/cycles", events)
 
 
+def test_the_cpu_s_own_miss_event_beats_the_generic_one():
+    events = ("cycles", "cache-misses", "l2d_cache_refill", "ll_cache_miss_rd")
+    assert parse_metric("stall", events).numerator == "ll_cache_miss_rd"
+    assert parse_metric("stall", events, "l2d_cache_refill").numerator == "l2d_cache_refill"
+    assert parse_metric("cache-misses/cycles", events, "l2d_cache_refill").numerator == events[1]
+
+
 def test_events_may_hold_slashes():
     events = ("cpu/event=0xc0/", "cpu/event=0x3c/", "cycles")
     for pair in (events[:2], events[1:], events[::-2]):

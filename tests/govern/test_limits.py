@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from phased import cpufreq
 from phased.errors import PhasedError
-from phased.govern import cpufreq
 from phased.govern.limits import REVIEW, SETTLE, Limits
 from phased.govern.outlook import ANY_CPU
 from phased.govern.saved import Saved, locked

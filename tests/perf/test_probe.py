@@ -5,8 +5,8 @@ import errno
 import pytest
 
 from phased.errors import PhasedError
-from phased.perf import probe
-from phased.perf.events import CoreType, core_types, encode
+from phased.perf import events, probe
+from phased.perf.events import CoreType, core_types, encode, miss_event
 from phased.perf.probe import Trial
 
 
@@ -38,6 +38,45 @@ def test_event_names():
         encode("cache-mises", CoreType())
 
 
+@pytest.mark.parametrize(
+    ("alias", "event"),
+    [
+        ("x86,ven0000fam0006mod008F", "cache-misses"),  # Sapphire Rapids
+        ("x86,ven0002fam0015mod0002", "cache-misses"),  # Piledriver
+        ("x86,ven0002fam0017mod0031", "ls_dmnd_fills_from_sys.dram_io_all"),  # Zen 2
+        ("x86,ven0002fam001Amod0002", "ls_dmnd_fills_from_sys.dram_io_all"),  # Zen 5
+        ("aarch64", "cache-misses"),  # without a PMU
+    ],
+)
+def test_the_miss_event_follows_the_vendor(tmp_path, alias, event):
+    (cpu := tmp_path / "devices/system/cpu").mkdir(parents=True)
+    (cpu / "modalias").write_text(f"cpu:type:{alias}:feature:,0000,0001\n")
+    assert miss_event(tmp_path) == event
+
+
+@pytest.mark.parametrize(
+    ("big", "little", "event"),
+    [
+        ("l2d_cache_refill ll_cache_miss_rd", "ll_cache_miss_rd", "ll_cache_miss_rd"),
+        ("l2d_cache_refill ll_cache_miss_rd", "l2d_cache_refill", "l2d_cache_refill"),
+        ("l1d_cache_refill", "l1d_cache_refill", "LLC-load-misses"),
+    ],
+)
+def test_on_arm_it_is_the_outermost_that_all_cores_count(tmp_path, big, little, event):
+    for core, names in {"armv9_cortex_a710": big, "armv8_pmuv3_1": little}.items():
+        (folder := tmp_path / f"bus/event_source/devices/{core}/events").mkdir(parents=True)
+        for name in names.split():
+            (folder / name).touch()
+    assert miss_event(tmp_path) == event
+
+
+def test_a_vendor_s_event_is_encoded_on_its_own_cpus_only(monkeypatch):
+    monkeypatch.setattr(events, "miss_event", lambda: "ll_cache_miss_rd")
+    assert encode("ll_cache_miss_rd", CoreType()) == (4, 0x37)
+    with pytest.raises(PhasedError, match="unknown event"):
+        encode("ls_dmnd_fills_from_sys.dram_io_all", CoreType())
+
+
 @pytest.fixture
 def machine(monkeypatch):
     """Stands in a PMU that holds `slots` events and answers the loop with these counts."""
@@ -49,6 +88,7 @@ def machine(monkeypatch):
             running = 200_000 * (len(counters.events) <= slots)
             yield Trial(20_000, 200_000, running, {"instructions": instructions, "cycles": cycles})
 
+        monkeypatch.setattr(probe, "miss_event", lambda: "cache-misses")
         monkeypatch.setattr(probe, "_trials", trials)
         monkeypatch.setattr(probe, "_refusal", lambda *_, **__: None)
 

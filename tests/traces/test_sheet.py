@@ -128,6 +128,13 @@ def test_rows_of_several_cpus_or_threads_are_kept_apart(read):
     assert usable(trace) == {"a-5": [(1, 2), (5, 6)], "b-6": [(3, 4)]}
 
 
+def test_a_name_may_begin_like_a_comment(read):
+    rows = 'a,4,1,2\n#1,5,3,4\n"#a, b",6,5,6\n# a,4,7,8\n#note, to self\n#1,5,9,9\n'
+    trace = read("comm,tid,instructions,cycles\n" + rows)
+    assert usable(trace) == {"a-4": [(1, 2)], "#1-5": [(3, 4), (9, 9)], "#a, b-6": [(5, 6)]}
+    assert_clean(read(CLEAN + "#1,2,3\n"))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

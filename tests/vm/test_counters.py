@@ -94,6 +94,11 @@ class TestAtHalfAnInstructionPerCycle:
         assert scrape.value("phased_worker_up") == 1
         assert scrape.value("phased_worker_restarts_total") == 0
 
+    def test_stall_is_refused_without_a_count_of_the_last_level(self, guest):
+        status, output = guest.attempt("phased run --metric stall")
+        assert status == 1
+        assert "cannot count instructions, cycles, LLC-load-misses" in output
+
     def test_a_command(self, guest, daemon):
         check_mode(guest, daemon, "command", 0.5)
 
