@@ -12,6 +12,7 @@ from tools import machines
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "pmu: needs real hardware counters, so it may always skip")
+    config.addinivalue_line("markers", "alone: floods the scheduler, or depends on it being fair")
 
 
 def pytest_collection_modifyitems(items):

@@ -144,6 +144,7 @@ def test_a_port_that_is_taken(daemon, busy):
     assert f"127.0.0.1:{port}: the port is taken" in second.stderr
 
 
+@pytest.mark.alone
 def test_a_storm_of_forks(stream, load, target):
     seen = stream(*target, "--metric", "utilization", "--max-threads", 64, "--max-groups", 20)
     storm = load("after", 100, "name", "steady", "busy", 1, "churn", 2000)
@@ -157,6 +158,7 @@ def test_a_storm_of_forks(stream, load, target):
     seen.daemon.scrape_until(lambda s: s.value("process_open_fds") < 300)
 
 
+@pytest.mark.alone
 def test_a_storm_of_switches_that_overflows_the_rings(stream, load, whole_machine):
     seen = stream("--no-classify", "--metric", "utilization")
     work = load("duty", 30)

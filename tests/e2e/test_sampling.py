@@ -41,6 +41,7 @@ def stolen_ns():
 
 
 @pytest.mark.parametrize("metric", ["utilization", "page-faults/task-clock"])
+@pytest.mark.alone
 def test_cpu_time_agrees_with_the_scheduler_s(daemon, load, target, metric, tmp_path):
     running = daemon(*target, "--metric", metric, "--record", tmp_path / "r")
     stolen = stolen_ns()
@@ -57,6 +58,7 @@ def test_cpu_time_agrees_with_the_scheduler_s(daemon, load, target, metric, tmp_
         assert -0.02 * ns <= counted[tid] - ns <= 0.02 * ns + stolen
 
 
+@pytest.mark.alone
 def test_counts_agree_with_the_kernel_s(daemon, target, tmp_path):
     running = daemon(*target, "--metric", "page-faults/task-clock", "--record", tmp_path / "r")
     script = """if True:
@@ -75,6 +77,7 @@ def test_counts_agree_with_the_kernel_s(daemon, target, tmp_path):
 
 
 @pytest.mark.pmu
+@pytest.mark.alone
 def test_hardware_counts_agree_with_perf_stat(daemon, program, target, tmp_path):
     counters = probe.choose_counters()
     if counters.no_pmu:
@@ -93,6 +96,7 @@ def test_hardware_counts_agree_with_perf_stat(daemon, program, target, tmp_path)
         )
 
 
+@pytest.mark.alone
 def test_short_lived_threads_are_seen_by_name(stream, load, target):
     seen = stream(*target)
     tids = load("after", 100, "brief", 50, wait=False).ready()
@@ -103,6 +107,7 @@ def test_short_lived_threads_are_seen_by_name(stream, load, target):
     assert len(missed) <= (5 if "--pid" in target else 0)
 
 
+@pytest.mark.alone
 def test_a_thread_that_was_running_before_the_start_is_seen(stream, load, target):
     work = load("busy", 1)
     rows = stream(*target, "--metric", "utilization").wait(50, pid=work.pid)

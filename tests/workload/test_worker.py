@@ -17,7 +17,7 @@ from tests.workload.support import BASH_LOOP, PERL_LOOP, start
 from tools.machines import wait_for
 
 NOBODY = 65534
-RESTLESS = ["perl", "-e", "while (1) { $x++ for 1..1000; select undef, undef, undef, 1e-6 }"]
+RESTLESS = ["perl", "-e", "while (1) { $x++ for 1..2500; select undef, undef, undef, 1e-6 }"]
 PYTHON = Path(sys.executable).resolve().name
 
 
@@ -105,6 +105,7 @@ while True:
     running.wait(PYTHON)
 
 
+@pytest.mark.alone
 def test_a_process_that_switches_all_the_time_is_classified(running, cleanup, whole_machine):
     running.watch(start(cleanup, RESTLESS))
     running.wait("perl")

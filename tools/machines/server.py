@@ -13,11 +13,18 @@ from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
+_MOST_RESERVED = 32
+_reserved: list[socket.socket] = []
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays bound, so that no other test is given it. A server with SO_REUSEADDR may listen."""
+    if len(_reserved) == _MOST_RESERVED:
+        _reserved.pop(0).close()
+    _reserved.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((LOOPBACK, 0))
+    return holder.getsockname()[1]
 
 
 def wait_for(condition: Callable[[], T | None], what: str = "", timeout: float = 30) -> T:
