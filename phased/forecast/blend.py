@@ -21,6 +21,7 @@ from cython.cimports.phased.forecast.layout import (
     PerSignal,
     Slopes,
     Votes,
+    prefetch_all,
 )
 from cython.cimports.phased.forecast.predictor import Predictor
 
@@ -67,6 +68,16 @@ class Blend(Predictor):
 
     def __dealloc__(self) -> None:
         free(self._bets)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def warm(self, depth: cython.int) -> cython.void:
+        Predictor.warm(self, depth)
+        if depth == 1:
+            prefetch_all(self._bets + self.turn, cython.sizeof(Bet))
+            prefetch_all(cython.cast(cython.p_void, self._history), cython.sizeof(History))
+        elif depth == 3:
+            self._history.warm()
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)

@@ -22,6 +22,7 @@ from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
 DEFAULT_BUDGET = 128 * 2**20
 
 _STALL_CEILING = cython.declare(cython.double, STALL_CEILING)
+_DEPTHS = cython.declare(cython.int, 4)  # see Predictor.warm
 _OVERHEAD = cython.declare(cython.int, 400)  # bytes per thread: its records, the allocator's too
 
 
@@ -215,6 +216,7 @@ class Forecaster:
         size: cython.Py_ssize_t = self._batch.size
         row: cython.Py_ssize_t
         for row in range(size):
+            self._look_ahead(row, size)
             counts: cython.p_double = cython.address(self._counts[row, 0])
             value: cython.double = self._formula.value(counts, self._cpu[row])
             if value == value:
@@ -223,6 +225,21 @@ class Forecaster:
                 self._leave_gap(row)
             if self.nbytes > self._budget:
                 self._evict()
+
+    @cython.cfunc
+    def _look_ahead(self, row: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.void:
+        """Many threads' state outgrows the caches. Have the coming rows' arrive, link by link."""
+        depth: cython.int
+        predictor: Predictor
+        for depth in range(_DEPTHS):
+            ahead: cython.Py_ssize_t = row + _DEPTHS - depth
+            if ahead >= size or self._slot[ahead] == self._slot[row]:
+                continue
+            slot: cython.int = self._slot[ahead]
+            thread: _Thread | None = self._threads[slot] if slot < len(self._threads) else None
+            if thread is not None:
+                for predictor in thread.predictors:
+                    predictor.warm(depth)
 
     @cython.cfunc
     def _learn(

@@ -13,6 +13,7 @@ cdef class History:
     cdef short* _distances
 
     cdef int push(self, double outcome, float* errors, float* signals, float* weights) except -1
+    cdef void warm(self) noexcept
     cdef void find(self, Neighbours* found) noexcept
     cdef void _describe(self, int* keys, int count, Neighbours* found) noexcept
     cdef short _encode(self, int signal, float value) noexcept

@@ -90,6 +90,15 @@ class History:
         self._compare(weights)
         return 0
 
+    def warm(self) -> cython.void:
+        """Prefetch where `push` begins."""
+        prefetch(self._records + (self._head - 1))
+        i: cython.int
+        for i in range(self._signals):
+            _fetch_stretch(self._codes + (i * self._room + self._head - 1))
+        for i in range(SCALES):
+            _fetch_stretch(self._row(i))
+
     def find(self, found: cython.pointer[Neighbours]) -> cython.void:
         """The neighbours at each time scale, among the moments whose outcome is known."""
         keys = cython.declare(Rankings)

@@ -5,6 +5,13 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 cdef extern from *:
     void prefetch "__builtin_prefetch" (const void* address)
 
+
+cdef inline void prefetch_all(const void* start, Py_ssize_t size) noexcept:
+    cdef Py_ssize_t line
+    for line in range(size // 64 + 1):
+        prefetch(<const char*>start + 64 * line)
+
+
 ctypedef double PerBin[20]
 ctypedef double PerOrder[12]
 ctypedef double PerChannel[4]

@@ -8,10 +8,11 @@ cdef class Predictor:
     cdef readonly long long samples
     cdef readonly Py_ssize_t nbytes
     cdef double outcome, spread, _typical_error, _below, _above
-    cdef int turn
+    cdef int turn, _own_size
     cdef Pending* _pending
 
     cdef double predict(self, double value, double* side) except -1
+    cdef void warm(self, int depth) noexcept
     cdef int observe(self, double value, double* side) except -1
     cdef void* resize(self, void* block, Py_ssize_t old, Py_ssize_t new) except NULL
     cdef void _settle(self, Pending* due) noexcept

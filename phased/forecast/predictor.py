@@ -9,7 +9,13 @@ from cython.cimports.libc.math import INFINITY, NAN, fabs
 from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memset
 from cython.cimports.phased.forecast.bins import bin_of
-from cython.cimports.phased.forecast.layout import Pending, PerBin, PerChannel
+from cython.cimports.phased.forecast.layout import (
+    Pending,
+    PerBin,
+    PerChannel,
+    prefetch,
+    prefetch_all,
+)
 from cython.cimports.phased.native import DoubleRows, Doubles
 from numpy.typing import ArrayLike
 
@@ -28,7 +34,8 @@ Forecasts = namedtuple("Forecasts", "forecast low high")
 class Predictor:
     """Forecasts the mean of a series' next `horizon` samples, with an 80% interval.
 
-    A subclass overrides `predict`, takes its memory from `resize`, and may set `spread`.
+    A subclass overrides `predict`, takes its memory from `resize`, and may set `spread` and
+    extend `warm`.
     """
 
     def __init__(self, maximum: float = 5.0, horizon: int = 1, channels: int = 0) -> None:
@@ -53,7 +60,8 @@ class Predictor:
         self.spread = 0.0  # how unsure `predict` is this time, in the series' unit
         self._typical_error = 0.0
         self._below = self._above = 1.5  # the interval's reach, in expected errors
-        self.nbytes: int = type(self).__basicsize__
+        self._own_size: int = type(self).__basicsize__
+        self.nbytes: int = self._own_size
         self._pending = cython.cast(
             cython.pointer[Pending], self.resize(cython.NULL, 0, horizon * cython.sizeof(Pending))
         )
@@ -92,6 +100,13 @@ class Predictor:
     def predict(self, value: cython.double, side: cython.p_double) -> cython.double:
         """Learn a sample, never a gap, and return a forecast that is finite and not negative."""
         raise NotImplementedError
+
+    def warm(self, depth: cython.int) -> cython.void:
+        """Prefetch what the next sample will need, `depth` pointers away: 0, 1, 2, then 3."""
+        if depth == 0:
+            prefetch_all(cython.cast(cython.p_void, self), self._own_size)
+        elif depth == 1:
+            prefetch(self._pending + self.turn)
 
     def observe(self, value: cython.double, side: cython.p_double) -> cython.int:
         """`update`, for compiled callers."""

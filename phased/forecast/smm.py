@@ -7,7 +7,7 @@ at the newest sample are the next sample's contexts, so none is ever looked up f
 import cython
 from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.libc.string import memset
-from cython.cimports.phased.forecast.layout import Histogram, Pattern, PerBin, PerOrder
+from cython.cimports.phased.forecast.layout import Histogram, Pattern, PerBin, PerOrder, prefetch
 from cython.cimports.phased.forecast.predictor import BinPredictor
 
 from phased.errors import PhasedError
@@ -81,6 +81,19 @@ class SMM(BinPredictor):
         mass = cython.declare(PerBin)
         unassigned = self._distribute(mass, exact=True)
         return [mass[b] + unassigned / _BINS for b in range(_BINS)]
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def warm(self, depth: cython.int) -> cython.void:
+        BinPredictor.warm(self, depth)
+        contexts: cython.p_uint = self._cursors + self.turn * self._order
+        length: cython.int
+        if depth == 1:
+            prefetch(contexts)
+        elif depth > 1:
+            for length in range(self._order):
+                index: cython.uint = contexts[length]
+                prefetch(self._patterns + (index if depth == 2 else self._patterns[index].child))
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)

@@ -3,7 +3,7 @@
 import cython
 from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memset
-from cython.cimports.phased.forecast.layout import Entry
+from cython.cimports.phased.forecast.layout import Entry, prefetch, prefetch_all
 from cython.cimports.phased.forecast.predictor import BinPredictor
 
 from phased.errors import PhasedError
@@ -46,6 +46,19 @@ class Table(BinPredictor):
         free(self._entries)
         free(self._buckets)
         free(self._keys)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def warm(self, depth: cython.int) -> cython.void:
+        BinPredictor.warm(self, depth)
+        if depth == 1:
+            prefetch(self._keys + self.turn)
+            prefetch(self._entries)
+            prefetch_all(self._buckets, 2 * self._room)
+        elif depth == 2:
+            prefetch(self._entries + self._bucket(self._keys[self.turn])[0])
+            prefetch(self._entries + self._entries[0].older)
+            prefetch(self._entries + self._entries[0].newer)
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)

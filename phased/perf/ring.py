@@ -69,7 +69,7 @@ class Ring:
     def _parse(self, available: cython.ulonglong) -> cython.bint:
         header: cython.ulonglong = self.word(0)
         size: cython.uint = header >> 48
-        self.kind = header & 0xFFFFFFFF
+        self.kind = cython.cast(cython.uint, header)
         self.misc = (header >> 32) & 0xFFFF
         self.length = size // 8
         return size % 8 == 0 and 0 < size <= available

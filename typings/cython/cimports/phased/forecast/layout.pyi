@@ -2,6 +2,7 @@ from typing import TypeAlias
 
 from cython import pointer
 
+def prefetch_all(start: object, size: int) -> None: ...
 def prefetch(address: object) -> None: ...
 
 PerBin: TypeAlias = pointer[float]
