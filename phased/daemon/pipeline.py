@@ -30,6 +30,7 @@ class Pipeline:
     stages = cython.declare(list, visibility="readonly")  # called at ticks that have news
     always = cython.declare(list, visibility="readonly")  # called at every tick
     paused = cython.declare(object, visibility="public")  # if set, may hold back an unpaced replay
+    active = cython.declare(object, visibility="readonly")  # an Event, set while ticks are fast
     missed = cython.declare(cython.longlong, visibility="readonly")
     lags = cython.declare(object, visibility="readonly")  # ticks, by how late they began
     lag_seconds = cython.declare(cython.double, visibility="readonly")
@@ -43,10 +44,12 @@ class Pipeline:
     _due_ns: cython.longlong
     _stopping: cython.bint
     _over: cython.bint
+    _active: cython.bint
 
     def __init__(self, source: Source, forecasters: Sequence[Forecaster]) -> None:
         self.stages = [f.update for f in forecasters]
         self.always = []
+        self.active = asyncio.Event()
         self._lags = self.lags = np.zeros(len(LAG_BOUNDS) + 1, np.int64)
         self._bounds = np.array([*LAG_BOUNDS, np.inf])
         self._source, self._poll, self._batch = source, source.poll, source.batch
@@ -98,6 +101,9 @@ class Pipeline:
                 stage()
         for stage in self.always:
             stage()
+        if self._active != (wait_ns <= _PERIOD):
+            self._active = not self._active
+            (self.active.set if self._active else self.active.clear)()
         if last or self._source.finished:
             self._over = True
             if not self._done.cancelled():

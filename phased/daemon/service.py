@@ -195,7 +195,8 @@ class Service:
     def _add_worker(self) -> None:
         busiest = self._sampling.source.busiest
         announce = self.publisher.announce if self.publisher else lambda _: None
-        self._supervisor = supervisor = Supervisor(self._settings.models, busiest, announce)
+        supervisor = Supervisor(self._settings.models, busiest, announce, self.pipeline.active)
+        self._supervisor = supervisor
         self._collectors.append(partial(health.worker, supervisor, self._settings.max_groups))
         self._duties.append(supervisor.run)
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # Seconds.
 _HEAD_START = 0.2  # for the first forecast, before the worker competes for a CPU
-_POLL_BUSY, _POLL_IDLE = 0.25, 0.5
+_POLL_BUSY, _POLL_IDLE = 0.25, 3.0
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.5, 60.0
 
 _MAX_CLASSES = 1024
@@ -28,7 +28,8 @@ _MAX_CLASSES = 1024
 class Supervisor:
     """`busiest()` gives the pids that used CPU since its last call, busiest first.
 
-    `models` is the directory of taught models, or None for the default one.
+    `models` is the directory of taught models, or None for the default one. While `active` is
+    clear no thread is busy, so `busiest` is seldom asked.
     """
 
     def __init__(
@@ -36,12 +37,14 @@ class Supervisor:
         models: Path | None,
         busiest: Callable[[], list[int]],
         on_change: Callable[[Workload], None],
+        active: asyncio.Event | None = None,
     ) -> None:
         self.restarts = 0
         self.pid: int | None = None  # the worker's
         self.classes: dict[int, Workload] = {}  # by pid, least recently confirmed first
         self._busiest = busiest
         self._on_change = on_change
+        self._active = active
         # -P: a privileged process must not import from the working directory.
         self._command = [sys.executable, "-P", "-m", "phased.workload.worker"]
         if models is not None:
@@ -103,7 +106,12 @@ class Supervisor:
                 worker.stdin.write(msgspec.json.encode(pids) + b"\n")
                 sent = set(pids)
             self._forget_gone()
-            await asyncio.sleep(_POLL_BUSY if pids else _POLL_IDLE)
+            if pids or not self._active or self._active.is_set():
+                await asyncio.sleep(_POLL_BUSY)
+                continue
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_IDLE):
+                    await self._active.wait()
 
     async def _listen(self, worker: Process) -> None:
         assert worker.stdout

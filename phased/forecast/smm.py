@@ -266,7 +266,7 @@ class SMM(BinPredictor):
     @cython.cfunc
     @cython.exceptval(check=False)
     def _survival_threshold(self) -> cython.uint:
-        """The lowest strength that at most three quarters of the patterns reach."""
+        """The lowest strength that at most half of the patterns reach."""
         histogram = cython.declare(Histogram)
         memset(histogram, 0, cython.sizeof(Histogram))
         index: cython.uint
@@ -274,7 +274,7 @@ class SMM(BinPredictor):
             histogram[self._strength(index)] += 1
         threshold: cython.uint = 0
         dropped: cython.uint = 0
-        while dropped < self._size // 4 and threshold < _STRONGEST:
+        while dropped < self._size // 2 and threshold < _STRONGEST:
             dropped += histogram[threshold]
             threshold += 1
         return threshold
@@ -296,7 +296,7 @@ class SMM(BinPredictor):
             index: cython.uint = new[parent].child
             new[parent].child = 0
             while index:
-                if self._strength(index) >= threshold and size <= self._room // 4 * 3:
+                if self._strength(index) >= threshold and size <= self._room // 2:
                     new[size] = old[index]
                     new[size].sibling = new[parent].child
                     new[parent].child = moved[index] = size

@@ -9,6 +9,7 @@ from phased.errors import PhasedError
 
 _MODIFY, _CLOSE_WRITE, _MOVED_TO = 0x2, 0x8, 0x80
 _EVENT = struct.Struct("iIII")  # watch, mask, cookie, and the length of the name that follows
+_BUFFER, _LARGEST_EVENT = 4096, _EVENT.size + 256
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -35,7 +36,7 @@ class Writes:
         written: dict[tuple[Path, str], int] = {}
         while True:
             try:
-                events = os.read(self._fd, 4096)
+                events = os.read(self._fd, _BUFFER)
             except BlockingIOError:
                 return written
             end = 0
@@ -45,6 +46,8 @@ class Writes:
                 if size:
                     file = self._folders[watch], os.fsdecode(events[end - size : end].rstrip(b"\0"))
                     written[file] = written.get(file, 0) + (not mask & _MODIFY)
+            if len(events) <= _BUFFER - _LARGEST_EVENT:  # another would have fitted
+                return written
 
     def fileno(self) -> int:
         return self._fd

@@ -12,6 +12,15 @@ def decode_name(raw: bytes) -> str:
     return raw.decode("utf-8", "backslashreplace")
 
 
+def read_small(path: str) -> bytes:
+    """Up to 8 KiB, without pathlib and buffering, which cost more than the kernel's answer."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, 8192)
+    finally:
+        os.close(fd)
+
+
 @dataclass(frozen=True, slots=True)
 class Stat:
     name: str
@@ -91,12 +100,7 @@ class Proc:
         return {int(name) for name in names if name.isdigit()}
 
     def _read(self, name: str) -> bytes:
-        # Once for every new thread, so without pathlib and buffering, which cost more than it.
         try:
-            fd = os.open(f"{self._root}/{name}", os.O_RDONLY)
-            try:
-                return os.read(fd, 8192)
-            finally:
-                os.close(fd)
+            return read_small(f"{self._root}/{name}")
         except OSError:
             return b""

@@ -14,8 +14,9 @@ from phased.sources.base import Losses, Source
 from phased.sources.names import Names
 
 _BUSY_PERIOD = cython.declare(cython.longlong, PERIOD_NS)
-_IDLE_PERIOD = cython.declare(cython.longlong, 80_000_000)  # while no thread is busy
+_IDLE_PERIOD = cython.declare(cython.longlong, 85_000_000)  # while no thread is busy
 _LINGER = cython.declare(cython.longlong, 150_000_000)  # after the last busy thread's sample
+_NOTICEABLE = 0.02  # of a CPU
 _UPKEEP = cython.declare(cython.longlong, 1_000_000_000)
 
 
@@ -27,7 +28,7 @@ class LiveSource(Source):
         self._counters = counters
         self._windows = Windows(counters.events, max_threads, names)
         self.batch = self._windows.batch
-        self._upkeep_ns = monotonic_ns()
+        self._upkeep_ns = self._asked_ns = monotonic_ns()
         self._busy_ns = 0  # until the first tick, after which ticks start fast
 
     def poll(self) -> int:
@@ -46,7 +47,10 @@ class LiveSource(Source):
         return _BUSY_PERIOD if now_ns - busy_ns < _LINGER else _IDLE_PERIOD
 
     def busiest(self) -> list[int]:
-        return self._windows.busiest()
+        before_ns, self._asked_ns = self._asked_ns, monotonic_ns()
+        return self._windows.busiest(
+            max(PERIOD_NS, int(_NOTICEABLE * (self._asked_ns - before_ns)))
+        )
 
     def losses(self) -> Losses:
         return Losses(self._windows.lost, self._windows.gaps, self._windows.evicted)

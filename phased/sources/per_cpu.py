@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import functools
 import logging
 import mmap
 import os
@@ -16,6 +17,7 @@ from phased.perf.abi import Flag
 from phased.perf.events import Counters, core_types, parse_cpus
 from phased.perf.group import explain_limit, open_group, open_owned, software
 from phased.perf.meter import Meter
+from phased.perf.procfs import read_small
 from phased.perf.ring import Ring
 from phased.sources.cpu_decoder import SAMPLE_TYPE, Cpu, CpuDecoder
 from phased.sources.live import LiveSource, hung_up
@@ -28,7 +30,7 @@ log = logging.getLogger(__name__)
 _RING_BYTES = 512 * 1024
 LOCKED_PER_CPU = _RING_BYTES + mmap.PAGESIZE
 _ASK_AFTER_NS = 100_000
-_CPUS = Path("/sys/devices/system/cpu")
+_CPUS = "/sys/devices/system/cpu"
 
 
 def descriptors_per_cpu(counters: Counters) -> int:
@@ -140,10 +142,15 @@ class PerCpu(LiveSource):
             self._loop.remove_reader(fd)
 
 
+@functools.lru_cache(1)
+def _cpus(listing: bytes) -> frozenset[int]:
+    return parse_cpus(listing.decode())
+
+
 def _online() -> set[tuple[int, int]]:
     """Each online CPU with its incarnation: the kernel remakes `topology` when a CPU returns."""
     found = set()
-    for cpu in parse_cpus((_CPUS / "online").read_text()):
+    for cpu in _cpus(read_small(f"{_CPUS}/online")):
         try:
             found.add((cpu, os.stat(f"{_CPUS}/cpu{cpu}/topology").st_ino))  # noqa: PTH116
         except FileNotFoundError:

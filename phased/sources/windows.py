@@ -188,8 +188,8 @@ class Windows:
         self.batch.size = rows
         return busy
 
-    def busiest(self) -> list[int]:
-        """The processes that used a period or more since the last call, busiest first."""
+    def busiest(self, least_ns: int = PERIOD_NS) -> list[int]:
+        """The processes that used this much CPU time since the last call, busiest first."""
         window: Window | None
         spent: Counter[int] = Counter()
         for window in self._by_slot:
@@ -197,7 +197,7 @@ class Windows:
                 if not window.ending and window.pid != self._own_pid:
                     spent[window.pid] += window.spent_ns
                 window.spent_ns = 0
-        return [pid for pid, cpu_ns in spent.most_common() if cpu_ns >= _PERIOD]
+        return [pid for pid, cpu_ns in spent.most_common() if cpu_ns >= least_ns]
 
     def _window(self, pid: cython.int, tid: cython.int, time_ns: cython.longlong) -> Window:
         window: Window | None = self._by_tid.get(tid)

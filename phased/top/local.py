@@ -103,7 +103,9 @@ class Local(Feed):
 
     async def _classify(self) -> None:
         busiest = self._sampling.source.busiest
-        supervisor = Supervisor(self._settings.models, busiest, lambda _: None)
+        supervisor = Supervisor(
+            self._settings.models, busiest, lambda _: None, self._pipeline.active
+        )
         self.classes = supervisor.classes
         await supervisor.run()
 

@@ -71,7 +71,7 @@ def switch_ns(watcher: str) -> int:
 
 def switches() -> Iterator[Figure]:
     """Without a PMU the default has no counter to read at a switch, so one with is timed too."""
-    rounds = [[switch_ns(w) for w in ("", "perf", "phased", "counting")] for _ in range(5)]
+    rounds = [[switch_ns(w) for w in ("", "perf", "phased", "counting")] for _ in range(9)]
     alone, perf, *ours = (statistics.median(times) for times in zip(*rounds, strict=True))
     for what, ns in zip(("", ", counting page faults"), ours, strict=True):
         peer = f"{ns - alone:.0f} ns against {perf - alone:.0f} ns, on top of {alone:.0f} ns"

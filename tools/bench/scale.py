@@ -107,15 +107,15 @@ def grown(source: Simulated, cpus: int) -> Forecaster:
 
 
 async def serve(
-    source: Simulated, forecaster: Forecaster, url: str | None
+    source: Simulated, forecaster: Forecaster, url: str | None, seconds: float
 ) -> tuple[float, Service]:
     """Percent of a core."""
-    settings = Settings(mqtt=url, classify=False, duration=SECONDS)
+    settings = Settings(mqtt=url, classify=False, duration=seconds)
     with contextlib.ExitStack() as stack:
         service = Service(settings, Sampling(source, [forecaster], "a simulation"), stack)
         began = time.process_time()
         await service.run(Notifier())
-        return 100 * (time.process_time() - began) / SECONDS, service
+        return 100 * (time.process_time() - began) / seconds, service
 
 
 async def longest_stretch(source: Simulated, forecaster: Forecaster) -> tuple[float, int]:
@@ -139,13 +139,15 @@ async def simulate(url: str) -> list[Figure]:
     ticks = 100 * SECONDS + 20
     with contextlib.closing(Simulated(256, ticks)) as source:
         forecaster = grown(source, 256)
-        cpu, service = await serve(source, forecaster, url)
+        cpu, service = await serve(source, forecaster, url, SECONDS)
         assert service.publisher
         samples = service.series.groups.tallies[0].table[:, 0].sum() / SECONDS
         stretch, series = await longest_stretch(source, forecaster)
-    with contextlib.closing(Simulated(64, 2 * ticks)) as source:
+    with contextlib.closing(Simulated(64, 3 * ticks)) as source:
         small = grown(source, 64)
-        added = (await serve(source, small, url))[0] - (await serve(source, small, None))[0]
+        # By turns, because the host's noise is as large as the difference.
+        runs = [(await serve(source, small, to, SECONDS / 5))[0] for to in (url, None) * 7]
+        added = float(np.median(np.subtract(runs[::2], runs[1::2])))
     return [
         Figure("256 CPUs: CPU", cpu, "% core", f"{samples:,.0f} samples/s", at_most=50),
         Figure("256 CPUs: ticks missed", service.pipeline.missed, "", at_most=0),
