@@ -1,4 +1,4 @@
-"""Builds the corpus (about 20 minutes, once) and prints the classifier's accuracy on it."""
+"""Builds the corpus (about 30 minutes, once) and prints the classifier's accuracy on it."""
 
 import argparse
 import sys
