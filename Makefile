@@ -46,4 +46,5 @@ clean:
 
 .venv/.built: .venv/.installed setup.py $(COMPILED)
 	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -m compileall -q phased
 	touch $@

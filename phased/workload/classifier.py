@@ -10,6 +10,7 @@ from phased.workload.model import Model, settings
 from phased.workload.quantise import Frames
 
 _EXPECTED = np.log(20)  # the prior odds of an expected label
+_LEEWAY = 0.3  # nats a feature
 _SMOOTHING = 0.5  # the newest window's weight in a steady confidence
 
 
@@ -43,11 +44,14 @@ def thresholds(models: Sequence[Model]) -> Reals:
     """For each model, the score below which a window is something else.
 
     One label's few inputs say little about the next, so all share the median of what held-out
-    inputs reach. But none rejects windows like those that it was taught.
+    inputs reach. But none asks far more than its own reach, or rejects what it was taught.
     """
+    recipe = models[0].recipe
     known = [model.held_out for model in models if model.held_out is not None]
-    shared = np.median(known) if known else settings(models[0].recipe).threshold
-    return np.minimum([model.familiar for model in models], shared)
+    shared = np.median(known) if known else settings(recipe).threshold
+    own = np.array([np.inf if model.held_out is None else model.held_out for model in models])
+    familiar = [model.familiar for model in models]
+    return np.asarray(np.minimum(np.minimum(own + _LEEWAY * recipe.width, familiar), shared))
 
 
 class Steady:

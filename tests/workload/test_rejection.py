@@ -26,13 +26,13 @@ def test_thresholds_follow_the_training_data_whatever_its_scale(coarseness, stra
         assert {d.label for d in decisions} == {program if program in known else None}
 
 
-def test_labels_share_the_median_but_none_rejects_its_own_windows():
+def test_labels_share_the_median_unless_their_own_inputs_fall_far_below_it():
     model = teach([lesson("scan", 1, count=1)], DATA)
     assert model.held_out is None
     assert thresholds([replace(model, familiar=99)]) == [settings(DATA).threshold]
     scores = [(99, -40), (99, 30), (99, 90), (99, None), (10, None)]
     models = [replace(model, familiar=own, held_out=other) for own, other in scores]
-    assert thresholds(models).tolist() == [30, 30, 30, 30, 10]
+    assert thresholds(models) == pytest.approx([-40 + 0.3 * DATA.width, 30, 30, 30, 10])
 
 
 def test_unlike_inputs_lower_the_held_out_score_and_a_file_keeps_it():
