@@ -148,6 +148,25 @@ def test_an_idle_worker_is_small_asleep_and_ends_with_the_supervisor(running, cl
     assert running.supervisor.restarts == 0
 
 
+def test_while_nothing_is_busy_it_waits_to_be_told_of_work(tmp_path, monkeypatch):
+    monkeypatch.setattr("phased.daemon.supervisor._POLL_IDLE", 1000)
+
+    async def questions():
+        active, asked = asyncio.Event(), asyncio.Queue()
+        supervisor = Supervisor(tmp_path, lambda: asked.put_nowait(1) or [], print, active)
+        task = asyncio.create_task(supervisor.run())
+        await asked.get()
+        await asyncio.sleep(0.6)
+        assert asked.empty()
+        active.set()
+        for _ in range(2):
+            await asked.get()
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(asyncio.wait_for(questions(), 30))
+
+
 def test_the_worker_imports_nothing_heavy():
     script = "import sys, phased.workload.worker; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
