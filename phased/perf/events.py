@@ -1,6 +1,7 @@
 """Event names as `perf list` spells them, and the kinds of core that count them."""
 
 import difflib
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -70,6 +71,7 @@ def core_types(sysfs: Path = Path("/sys")) -> list[CoreType]:
     return found if len(found) > 1 else [CoreType()]
 
 
+@functools.cache  # asked at every thread that is attached
 def miss_event(sysfs: Path = Path("/sys")) -> str:
     """What counts requests that go to memory. `cache-misses` is L2 on AMD Zen, and L1 on Arm."""
     if pmus := list(sysfs.glob("bus/event_source/devices/armv*/events")):
