@@ -10,7 +10,7 @@ from phased.govern.policy import stall_from_ipc
 from phased.publish.messages import VERSION, Forecasts, Status
 
 ANY_CPU = -1
-# Seconds. A thread that barely runs is reported within 0.18 s of running.
+# Seconds. A thread that barely runs is reported within 0.19 s of running.
 LIFE = 0.2
 # Seconds without caps after a bad message, so that good ones in between don't bring them back.
 DISTRUST = 1.0

@@ -20,6 +20,7 @@ from phased.govern.inotify import Writes
 from phased.govern.policy import choose
 from tools import machines
 from tools.bench.figure import Figure
+from tools.bench.processes import cpu_seconds
 from tools.machines.cpufreq import TABLE, Controller, Policy
 
 SECONDS = 5
@@ -70,9 +71,9 @@ def _latency(cpus: int, changing: int) -> tuple[list[float], float]:
                     *common, "--replay", folder / "trace.csv", "--metric", "stall"
                 ):
                     time.sleep(1)
-                    before = _cpu_seconds(controller.pid)
+                    before = cpu_seconds(controller.pid)
                     writes = _watch(policies[watched])
-                    load = 100 * (_cpu_seconds(controller.pid) - before) / SECONDS
+                    load = 100 * (cpu_seconds(controller.pid) - before) / SECONDS
                     time.sleep(0.1)
                     lines = (folder / "messages").read_bytes().split(b"\n")[:-1]
             finally:
@@ -107,7 +108,3 @@ def _watch(policy: Policy) -> list[tuple[int, int]]:
             if writes.drain() and (khz := policy.limit) != seen[-1][1]:
                 seen.append((now, khz))
     return seen[1:]
-
-
-def _cpu_seconds(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9

@@ -26,6 +26,11 @@ def rate(count: Callable[[], float], seconds: float) -> float:
     return (count() - before) / (time.monotonic() - began)
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of its first thread."""
+    return cpu_ns(pid)[pid] / 1e9
+
+
 def cpu_percent(pid: int, seconds: float) -> float:
     pids = family(pid)
     return rate(lambda: sum(sum(cpu_ns(each).values()) for each in pids), seconds) / 1e7

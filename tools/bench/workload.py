@@ -28,6 +28,7 @@ from phased.workload.hmm import fit_continuous
 from phased.workload.model import joined
 from phased.workload.sampling import Tap, open_timer
 from tools.bench.figure import Figure
+from tools.bench.processes import cpu_seconds
 
 _STEADY_SECONDS = 20
 
@@ -148,12 +149,12 @@ async def _worker(models: Path) -> list[Figure]:
         try:
             busy.append(program.pid)
             await asyncio.wait_for(classified.wait(), 30)
-            first, before = _cpu_seconds(program.pid), _cpu_seconds(supervisor.pid)
+            first, before = cpu_seconds(program.pid), cpu_seconds(supervisor.pid)
             sampled = []
             for _ in range(50 * _STEADY_SECONDS):
                 await asyncio.sleep(0.02)
                 sampled.append("perf_event" in Path(f"/proc/{supervisor.pid}/maps").read_text())
-            share = (_cpu_seconds(supervisor.pid) - before) / (_cpu_seconds(program.pid) - first)
+            share = (cpu_seconds(supervisor.pid) - before) / (cpu_seconds(program.pid) - first)
             memory = Path(f"/proc/{supervisor.pid}/smaps_rollup").read_text()
         finally:
             program.kill()
@@ -169,7 +170,3 @@ async def _worker(models: Path) -> list[Figure]:
             "the worker's memory (PSS)", int(re.findall(r"Pss: +(\d+)", memory)[0]) / 1024, "MB"
         ),
     ]
-
-
-def _cpu_seconds(pid: int | None) -> float:
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
