@@ -11,7 +11,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from phased.perf.events import parse_cpus
+from phased.perf.pmu import parse_cpus
 
 LIMIT, FLOOR = "scaling_max_freq", "scaling_min_freq"
 _STEPS = 20  # up to the top frequency, for a driver without a table
@@ -54,6 +54,13 @@ def describe(path: Path) -> Policy | None:
     floor = max(bottom, floor, 1)
     steps = table or {floor, *_even_steps(top)}
     return Policy(cpus, top, limit, sorted(step for step in steps if floor <= step <= top))
+
+
+def top_hz(sysfs: Path) -> list[float]:
+    """Each CPU's top frequency in Hz, or 0 if it is unknown."""
+    policies = filter(None, map(describe, find(sysfs)))
+    tops = {cpu: 1e3 * policy.top for policy in policies for cpu in policy.cpus}
+    return [tops.get(cpu, 0.0) for cpu in range(max(tops, default=-1) + 1)]
 
 
 def set_limit(path: Path, khz: int) -> None:

@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import re
 import socket
 import time
+
+from phased.errors import PhasedError, printable
 
 
 class Notifier:
@@ -14,7 +17,12 @@ class Notifier:
         if self._address.startswith("@"):
             self._address = "\0" + self._address[1:]
         ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
-        self.watchdog_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6 if ours else 0
+        period = os.environ.get("WATCHDOG_USEC") or "0" if ours else "0"
+        if not re.fullmatch("[0-9]{1,20}", period):
+            raise PhasedError(
+                f"WATCHDOG_USEC cannot be '{period[:40]}'. Give microseconds, or unset it."
+            )
+        self.watchdog_seconds = int(period) / 1e6
         self._feed_at = 0.0
 
     @property
@@ -25,7 +33,7 @@ class Notifier:
         if self._address:
             kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, kind) as sender:
-                sender.sendto("\n".join(states).encode(), self._address)
+                sender.sendto("\n".join(map(printable, states)).encode(), self._address)
 
     def feed(self) -> None:
         """Call at every tick: the watchdog then bites exactly when sampling has stopped."""

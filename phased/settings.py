@@ -1,87 +1,22 @@
 """Every setting, defined once, and read from options, then PHASED_* variables, then a TOML file."""
 
-import difflib
-import math
 import os
 import re
 import socket
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
+from phased import values
 from phased.errors import PhasedError
 from phased.forecast import DEFAULT_PREDICTOR, MAX_HORIZON, PREDICTORS
 
 DEFAULT_CONFIG = Path("/etc/phased/phased.toml")
+_LONGEST_FILE = 1 << 20  # characters
 # Not settings: the file's name, the build's and tests' own, and Kubernetes' links to a Service.
 _OTHER_VARIABLES = re.compile(r"PHASED_(CONFIG=|COMPILE=|TEST_|SERVICE_|PORT_|PORT=tcp:)")
-
-
-def _suggest(word: str, valid: Iterable[str]) -> str:
-    near = difflib.get_close_matches(word, list(valid), 1, 0.5)
-    return f" Did you mean {near[0]}?" if near else ""
-
-
-def _number(kind: Callable[[str], float], least: float, most: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not least <= value <= most:
-            noun = "whole number" if kind is int else "number"
-            raise ValueError(f"give a {noun} from {least:.12g} to {most:.12g}.")
-        return value
-
-    return parse
-
-
-def _choice(*valid: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in valid:
-            raise ValueError(f"give one of {', '.join(valid)}.{_suggest(text, valid)}")
-        return text.lower()
-
-    return parse
-
-
-def _switch(text: str) -> bool:
-    words = ("true", "yes", "on", "1", "false", "no", "off", "0")
-    return words.index(_choice(*words)(text)) < 4
-
-
-def _maximum(text: str) -> tuple[str, float]:
-    metric, _, number = text.rpartition("=")
-    return metric, _number(float, 1e-12, 1e12)(number)
-
-
-def _address(text: str) -> tuple[str, int] | None:
-    if text.lower() in ("off", "false", "none"):
-        return None
-    match = re.fullmatch(r"(?:(\[[^]]+]|[^:/]*):)?(\d{1,5})", text, re.ASCII)
-    if not match or int(match[2]) > 65535:
-        raise ValueError("give HOST:PORT, such as 127.0.0.1:10910 or [::1]:10910, or off.")
-    return (match[1] or "127.0.0.1").strip("[]"), int(match[2])
-
-
-def _broker(text: str) -> str:
-    url = urlsplit(text if "://" in text else f"mqtt://{text}")
-    if url.password is not None:
-        raise ValueError("a password in a URL is visible to all. Use mqtt_password_file.")
-    if url.scheme not in ("mqtt", "mqtts") or not url.hostname or url.path.strip("/"):
-        raise ValueError("give mqtt://HOST[:PORT], or mqtts://HOST[:PORT] for TLS.")
-    if url.port == 0 or not url.hostname.encode("idna"):
-        raise ValueError("give a port from 1 to 65535.")
-    return url.geturl()
-
-
-def _topic_level(text: str) -> str:
-    if not text.isprintable() or not 0 < len(text) < 256 or set(text) & set("/+#"):
-        raise ValueError("give a name without /, + or #, which have a meaning in MQTT topics.")
-    return text
 
 
 @dataclass(frozen=True)
@@ -99,25 +34,39 @@ def _setting(default: Any, parse: Callable[[str], Any], metavar: str, help: str)
 @dataclass(frozen=True)
 class Settings:
     pid: tuple[int, ...] = _setting(
-        (), _number(int, 1, 1 << 22), "PID", "Watch this process and its descendants."
+        (), values.number(int, 1, 1 << 22), "PID", "Watch this process and its descendants."
     )
     cgroup: tuple[Path, ...] = _setting(
-        (), Path, "PATH", "Watch this cgroup, such as system.slice/nginx.service."
+        (), values.path, "PATH", "Watch this cgroup, such as system.slice/nginx.service."
     )
     replay: Path | None = _setting(
-        None, Path, "FILE", "Play a recording, perf stat output or a CSV file instead of sampling."
+        None,
+        values.or_off(values.path),
+        "FILE",
+        "Play a recording, perf stat output or a CSV file instead of sampling.",
+    )
+    sampler: str = _setting(
+        "auto",
+        values.choice("auto", "per-cpu", "per-thread"),
+        "KIND",
+        "per-cpu or per-thread. Default: auto, which is per-cpu where that is allowed.",
     )
     speed: float = _setting(
-        1.0, _number(float, 0, 1e9), "X", "Replay X times as fast; 0 is as fast as possible."
+        1.0, values.number(float, 0, 1e9), "X", "Replay X times as fast; 0 is as fast as possible."
     )
     include: tuple[str, ...] = _setting(
         (),
-        str,
+        values.pattern,
         "GLOB",
         "Report only processes with this name. Prefix thread:, unit:, container: or cgroup: to "
         "match that instead.",
     )
-    exclude: tuple[str, ...] = _setting((), str, "GLOB", "Leave these out, even if included.")
+    exclude: tuple[str, ...] = _setting(
+        (),
+        values.pattern,
+        "GLOB",
+        "Leave these out, even if included. Adds to the file's list.",
+    )
     metric: tuple[str, ...] = _setting(
         (),
         str,
@@ -126,60 +75,89 @@ class Settings:
     )
     predictor: str = _setting(
         DEFAULT_PREDICTOR,
-        _choice(*PREDICTORS),
+        values.choice(*PREDICTORS),
         "P",
         f"The headline forecast: {', '.join(PREDICTORS)}. Default: {DEFAULT_PREDICTOR}.",
     )
     max: tuple[tuple[str, float], ...] = _setting(
-        (), _maximum, "[M=]X", "The top of the first metric's 20 phases, or of metric M's."
+        (), values.maximum, "[M=]X", "The top of the first metric's 20 phases, or of metric M's."
     )
     horizon: int = _setting(
-        1, _number(int, 1, MAX_HORIZON), "K", "Forecast the mean of the next K samples."
+        1, values.number(int, 1, MAX_HORIZON), "K", "Forecast the mean of the next K samples."
     )
     listen: tuple[str, int] | None = _setting(
         ("127.0.0.1", 10910),
-        _address,
+        values.or_off(values.address),
         "HOST:PORT",
         "Where to serve /metrics, or off. Default: 127.0.0.1:10910.",
     )
+    process_names: bool | None = _setting(
+        None, values.switch, "", "Name processes on /metrics. Default: unless /proc has hidepid."
+    )
     group_by: str = _setting(
         "comm",
-        _choice("comm", "unit", "container"),
+        values.choice("comm", "unit", "container"),
         "LABEL",
         "Split series by unit or container, as well as by process name (comm).",
     )
     max_groups: int = _setting(
-        200, _number(int, 1, 2000), "N", "Groups with series of their own. Default: 200."
+        200, values.number(int, 1, 2000), "N", "Groups with series of their own. Default: 200."
     )
     thread_series: int = _setting(
-        0, _number(int, 0, 1000), "N", "Also export series for the N busiest threads."
+        0, values.number(int, 0, 1000), "N", "Also export series for the N busiest threads."
     )
-    mqtt: str | None = _setting(None, _broker, "URL", "The broker: mqtt:// or mqtts://HOST[:PORT].")
-    mqtt_user: str | None = _setting(None, str, "NAME", "The user to log in to the broker as.")
-    mqtt_password_file: Path | None = _setting(None, Path, "FILE", "Holds that user's password.")
+    mqtt: str | None = _setting(
+        None, values.or_off(values.broker), "URL", "The broker: mqtt:// or mqtts://HOST[:PORT]."
+    )
+    mqtt_user: str | None = _setting(
+        None, values.mqtt_text, "NAME", "The user to log in to the broker as."
+    )
+    mqtt_password_file: Path | None = _setting(
+        None, values.or_off(values.path), "FILE", "Holds that user's password."
+    )
     mqtt_ca: Path | None = _setting(
-        None, Path, "FILE", "Certificates to trust for mqtts://. Default: the system's."
+        None,
+        values.or_off(values.path),
+        "FILE",
+        "Certificates to trust for mqtts://. Default: the system's.",
     )
     host: str = _setting(
         re.sub(r"[^\w.-]", "_", socket.gethostname()) or "localhost",
-        _topic_level,
+        values.topic_level,
         "NAME",
         "The daemon's name in MQTT topics. Default: the host name.",
     )
-    record: Path | None = _setting(None, Path, "FILE", "Save the samples to this new file.")
-    duration: float | None = _setting(
-        None, _number(float, 0.001, 1e9), "SECONDS", "Stop after this long."
+    record: Path | None = _setting(
+        None, values.or_off(values.path), "FILE", "Save the samples to this new file."
     )
-    classify: bool = _setting(True, _switch, "", "Recognise workloads. Default: on.")
-    models: Path | None = _setting(None, Path, "DIR", "Where taught workload models are kept.")
+    record_limit: int | None = _setting(
+        1 << 30,
+        values.or_off(values.size),
+        "SIZE",
+        "Stop recording at this size, or off. Default: 1G.",
+    )
+    record_rotate: bool = _setting(
+        False, values.switch, "", "Record to numbered files, and delete the oldest at the limit."
+    )
+    duration: float | None = _setting(
+        None, values.or_off(values.number(float, 0.001, 1e9)), "SECONDS", "Stop after this long."
+    )
+    classify: bool = _setting(True, values.switch, "", "Recognise workloads. Default: on.")
+    models: Path | None = _setting(
+        None,
+        values.path,
+        "DIR",
+        "Where taught workload models are kept. Default: /var/lib/phased/models for root, "
+        "else ~/.local/state/phased/models.",
+    )
     max_threads: int = _setting(
         16384,
-        _number(int, 16, 262144),
+        values.number(int, 16, 262144),
         "N",
         "Threads to track; beyond it the least active are evicted. Default: 16384.",
     )
     predictor_memory: int = _setting(
-        128, _number(int, 1, 65536), "MIB", "For each metric's predictors. Default: 128."
+        128, values.number(int, 1, 65536), "MIB", "For each metric's predictors. Default: 128."
     )
 
 
@@ -199,12 +177,20 @@ def load(
         *_from_environment(environment),
         *((f"--{name.replace('_', '-')}", name, raw) for name, raw in options.items()),
     ]
-    return Settings(**{name: _parse(place, SPECS[name], raw) for place, name, raw in given})
+    chosen: dict[str, Any] = {}
+    for place, name, raw in given:
+        value = _parse(place, name, raw)
+        # What an administrator has excluded stays so, whatever else a user excludes.
+        chosen[name] = chosen.get(name, ()) + value if name == "exclude" else value
+    return Settings(**chosen)
 
 
 def _from_file(path: Path, named: bool) -> Iterator[tuple[str, str, object]]:
     try:
-        text = path.read_text("utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_LONGEST_FILE)
+            if file.read(1):
+                raise PhasedError(f"{path} is over 1 MiB long, so it holds no settings.")
         table = tomllib.loads(text)
     except OSError as error:
         if not named and isinstance(error, FileNotFoundError):
@@ -214,12 +200,18 @@ def _from_file(path: Path, named: bool) -> Iterator[tuple[str, str, object]]:
         raise PhasedError(f"cannot read {path}: {error.strerror}.{way_out}") from None
     except ValueError as error:
         raise PhasedError(f"{path} is not TOML in UTF-8: {error}.") from None
+    except RecursionError:
+        raise PhasedError(
+            f"{path} nests too deeply. Settings are plain values and lists."
+        ) from None
     for key, raw in table.items():
         match = re.search(rf"""^[ \t\["']*{re.escape(key)}["']?[ \t]*[]=.]""", text, re.MULTILINE)
         line = text.count("\n", 0, match.start()) + 1 if match else 1
         name = key.lower().replace("-", "_")
         if name not in SPECS:
-            raise PhasedError(f"{path}:{line}: there is no setting {key}.{_suggest(name, SPECS)}")
+            raise PhasedError(
+                f"{path}:{line}: there is no setting {key}.{values.suggest(name, SPECS)}"
+            )
         if name == "max" and isinstance(raw, dict):
             raw = [f"{metric}={top}" for metric, top in raw.items()]
         yield f"{path}:{line}: {key}", name, raw
@@ -229,21 +221,32 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str
     names = {f"PHASED_{name.upper()}": name for name in SPECS}
     for key, text in environment.items():
         if key in names and text:
-            yield key, names[key], text.split(",") if SPECS[names[key]].many else text
+            yield key, names[key], _split(names[key], text) if SPECS[names[key]].many else text
         elif key.startswith("PHASED_") and text and not _OTHER_VARIABLES.match(f"{key}={text}"):
-            raise PhasedError(f"the variable {key} names no setting.{_suggest(key, names)}")
+            raise PhasedError(f"the variable {key} names no setting.{values.suggest(key, names)}")
 
 
-def _parse(place: str, spec: Spec, raw: object) -> Any:
-    values = []
+def _split(name: str, text: str) -> list[str]:
+    """At commas, but not those of an event such as cpu/event=0x3c,umask=1/."""
+    if name not in ("metric", "max"):
+        return text.split(",")
+    return re.findall(r"(?:\w+/[^/,]*[=,][^/]*/(?=[/=,]|$)|[^,])+", text)
+
+
+def _parse(place: str, name: str, raw: object) -> Any:
+    spec, parsed = SPECS[name], []
     for item in raw if spec.many and isinstance(raw, list | tuple) else [raw]:
         if isinstance(item, list | dict):
             raise PhasedError(f"{place} takes a plain value, not a list or a [table].")
+        text = str(item).lower() if isinstance(item, bool) else str(item).strip()
         try:
-            if not (text := str(item).strip()) or "\0" in text:
+            if not text or "\0" in text:
                 raise ValueError("give a value, or leave the setting out.")
-            values.append(spec.parse(text))
+            parsed.append(value := spec.parse(text))
+            if isinstance(item, bool) and not isinstance(value, bool | None):
+                raise ValueError("give text in quotes, or leave the setting out.")
         except ValueError as error:
-            shown = re.sub(r":[^:/]*@", ":…@", text)  # a password in a URL
-            raise PhasedError(f"{place} cannot be '{shown}': {error}") from None
-    return tuple(values) if spec.many else values[0]
+            if name == "mqtt" or ("://" in text and "@" in text):  # it may hold a password
+                raise PhasedError(f"{place} cannot be that URL: {error}") from None
+            raise PhasedError(f"{place} cannot be '{text[:200]}': {error}") from None
+    return tuple(parsed) if spec.many else parsed[0]

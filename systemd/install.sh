@@ -3,6 +3,7 @@
 set -eu
 umask 022
 home=$PREFIX/lib/phased
+users=${UNITDIR%/systemd/system}/sysusers.d/phased.conf
 units=$(cd systemd && echo *.service)
 
 fail() {
@@ -11,8 +12,12 @@ fail() {
 }
 
 # Only an installation into the running system concerns its service manager.
+is_managed() {
+    [ -z "$DESTDIR" ] && [ -d /run/systemd/system ]
+}
+
 manager() {
-    if [ -z "$DESTDIR" ] && [ -d /run/systemd/system ]; then systemctl "$@"; fi
+    if is_managed; then systemctl "$@"; fi
 }
 
 check_python() {
@@ -53,6 +58,8 @@ install_service() {
     settings=$DESTDIR/etc/phased/phased.toml password=$DESTDIR/etc/phased/mqtt-password
     [ -e "$settings" ] || install -m 644 systemd/phased.toml "$settings"
     [ -e "$password" ] || install -m 600 /dev/null "$password"
+    install -D -m 644 systemd/phased.sysusers "$DESTDIR$users"
+    if is_managed; then systemd-sysusers "$users"; fi
     manager daemon-reload
     manager try-restart $units
 }
@@ -62,7 +69,7 @@ uninstall() {
         if [ -e "$DESTDIR$UNITDIR/$unit" ]; then manager disable --now --no-reload "$unit"; fi
         rm -f "$DESTDIR$UNITDIR/$unit"
     done
-    rm -rf "$DESTDIR$home" "$DESTDIR$PREFIX/bin/phased"
+    rm -rf "$DESTDIR$home" "$DESTDIR$PREFIX/bin/phased" "$DESTDIR$users"
     manager daemon-reload
 }
 
@@ -81,5 +88,5 @@ if [ "$action" = install ]; then
     echo "Installed. To start it now and at every boot: sudo systemctl enable --now phased"
 else
     uninstall
-    echo "Removed. The settings in /etc/phased and the models in /var/lib/phased are kept."
+    echo "Removed. The settings in /etc/phased, the models in /var/lib/phased and their user are kept."
 fi

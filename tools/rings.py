@@ -39,7 +39,7 @@ def record(kind: int, *words: int, misc: int = 0) -> bytes:
 
 
 def reading(enabled: int, running: int, switches: int, counts: Sequence[int]) -> list[int]:
-    return [1 + len(counts), enabled, running, switches, *counts]
+    return [1 + len(counts), enabled, running, *counts, switches]
 
 
 def sample(pid: int, tid: int, time: int, values: Sequence[int] = ()) -> bytes:

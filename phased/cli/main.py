@@ -9,6 +9,7 @@ import typer
 from phased import __version__
 from phased.cli import doctor, evaluate, govern, run, top, workload
 from phased.errors import PhasedError, printable
+from phased.perf.command import expect_children
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -43,12 +44,23 @@ def _phased(
 def main() -> None:
     # NumPy's BLAS would start a thread per CPU, for matrices far too small to share out.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _open_standard_streams()
+    expect_children()
     try:
         app(prog_name="phased")
     except PhasedError as error:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+
+
+def _open_standard_streams() -> None:
+    """Or the next file to be opened would take a closed one's number, and get its messages."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
 
 
 def _fail(message: str) -> None:

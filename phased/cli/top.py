@@ -12,7 +12,17 @@ from phased.settings import Settings
 
 _TARGETS = ("pid", "cgroup", "replay")
 # These shape the forecasts, so over MQTT they are the daemon's to set.
-_SAMPLING = ("speed", "include", "exclude", "predictor", "max", "horizon", "classify", "models")
+_SAMPLING = (
+    "speed",
+    "sampler",
+    "include",
+    "exclude",
+    "predictor",
+    "max",
+    "horizon",
+    "classify",
+    "models",
+)
 
 
 @with_settings(*_TARGETS, "metric", *_SAMPLING, *BROKER, "duration")
@@ -36,13 +46,14 @@ def top(
 
     own = [f"--{name}" for name in (*_TARGETS, *_SAMPLING) if given(name)]
     own += ["a command"] * bool(command)
-    if given("mqtt") and own:
+    # A broker in the file is where the service publishes, not a wish to watch the service.
+    remote = settings.mqtt and (given("mqtt") or (os.environ.get("PHASED_MQTT") and not own))
+    if remote and own:
         raise PhasedError(
             f"--mqtt and {own[0]} cannot be combined: the daemon decides what it forecasts.\n"
             f"Give {own[0]} to `phased run`, or leave out --mqtt."
         )
-    # A broker in the file is where the service publishes, not a wish to watch the service.
-    if not (given("mqtt") or (os.environ.get("PHASED_MQTT") and not own)):
+    if not remote:
         if given("host"):
             raise PhasedError("--host chooses among the daemons on a broker. Give --mqtt URL too.")
         settings = replace(settings, mqtt=None)

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from phased.cli.options import with_settings
 from phased.errors import PhasedError, printable
+from phased.settings import Settings
 
 if TYPE_CHECKING:
     from phased.workload import commands
@@ -26,6 +28,11 @@ class Accesses(StrEnum):
     DATA = "data"
     INSTRUCTIONS = "instructions"
     ALL = "all"
+
+
+class Radix(StrEnum):
+    DECIMAL = "10"
+    HEXADECIMAL = "16"
 
 
 class Features(StrEnum):
@@ -62,7 +69,7 @@ Files = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[FILE]...",
-        help="Lackey, Dinero or hexadecimal traces, plain or gzipped; - is standard input.",
+        help="Lackey, Dinero or plain address traces, gzipped or not; - is standard input.",
     ),
 ]
 Pid = Annotated[
@@ -76,13 +83,8 @@ Duration = Annotated[
         help=f"How long to sample. [default: {_PID_SECONDS:g} for --pid; until COMMAND ends]",
     ),
 ]
-Models = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR",
-        help="Where the models are. [default: $PHASED_MODELS, /var/lib/phased/models for root, "
-        "else ~/.local/state/phased/models]",
-    ),
+RadixOption = Annotated[
+    Radix | None, typer.Option(help="Of a trace's addresses. [default: as the trace shows]")
 ]
 AccessesOption = Annotated[
     Accesses | None, typer.Option(help="Which of a trace's references to use. [default: data]")
@@ -95,13 +97,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command(cls=_WithCommand)
+@with_settings("models")
 def learn(
+    settings: Settings,
     context: typer.Context,
     label: Label,
     files: Files = None,
     pid: Pid = None,
     duration: Duration = None,
-    models: Models = None,
+    radix: RadixOption = None,
     accesses: AccessesOption = None,
     features: FeaturesOption = None,
     model: Annotated[Topology | None, typer.Option(help="The HMM. [default: ergodic]")] = None,
@@ -113,8 +117,8 @@ def learn(
     from phased.workload import commands
     from phased.workload.store import Store
 
-    inputs = _inputs(context, files, pid, duration)
-    store, wish = Store(models), _wish(not files, accesses, features)
+    inputs = _inputs(context, files, pid, duration, radix)
+    store, wish = Store(settings.models), _wish(not files, accesses, features)
     taught, lessons = commands.learn(store, label, inputs, wish, _value(model))
     # A command's own output may be on its way to a file.
     out = sys.stderr if inputs[0].command else sys.stdout
@@ -123,12 +127,14 @@ def learn(
 
 
 @app.command(cls=_WithCommand)
+@with_settings("models")
 def classify(
+    settings: Settings,
     context: typer.Context,
     files: Files = None,
     pid: Pid = None,
     duration: Duration = None,
-    models: Models = None,
+    radix: RadixOption = None,
     accesses: AccessesOption = None,
     features: FeaturesOption = None,
     as_json: Json = False,
@@ -137,8 +143,8 @@ def classify(
     from phased.workload import commands
     from phased.workload.store import UNKNOWN, Store
 
-    inputs = _inputs(context, files, pid, duration, stdout=2 if as_json else None)
-    taught = commands.models_for(Store(models), _wish(not files, accesses, features))
+    inputs = _inputs(context, files, pid, duration, radix, stdout=2 if as_json else None)
+    taught = commands.models_for(Store(settings.models), _wish(not files, accesses, features))
     results = []
     for one in inputs:
         decisions = commands.classify(taught, one)
@@ -157,6 +163,7 @@ def classify(
 @app.command()
 def evaluate(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Traces, as DIR/LABEL/FILE.")],
+    radix: RadixOption = None,
     accesses: AccessesOption = None,
     features: FeaturesOption = None,
     model: Annotated[Kind, typer.Option(help="The HMM.")] = Kind.ERGODIC,
@@ -166,7 +173,8 @@ def evaluate(
     from phased.workload import commands, evaluation
 
     recipe = _wish(False, accesses, features).recipe()
-    confusion = evaluation.confusion(commands.read_corpus(directory, recipe), recipe, _value(model))
+    corpus = commands.read_corpus(directory, recipe, _base(radix))
+    confusion = evaluation.confusion(corpus, recipe, _value(model))
     accuracy = evaluation.accuracy(confusion)
     if as_json:
         print(json.dumps({"accuracy": accuracy, "confusion": confusion}))
@@ -178,30 +186,32 @@ def evaluate(
 
 
 @app.command()
+@with_settings("models")
 def generate(
+    settings: Settings,
     label: Label,
     references: Annotated[int, typer.Option(metavar="N", min=1, help="How many addresses.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="Gzipped if .gz; - is standard output.")],
-    models: Models = None,
     seed: Annotated[int | None, typer.Option(metavar="S", min=0, help="Repeats a trace.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Write a synthetic trace, one hexadecimal address a line."""
     from phased.traces.addresses import write_addresses
     from phased.workload import synthesis
     from phased.workload.store import Store
 
-    store = Store(models)
-    write_addresses(
-        out, synthesis.generate(store.model(label), store.lessons(label), references, seed)
-    )
+    store = Store(settings.models)
+    blocks = synthesis.generate(store.model(label), store.lessons(label), references, seed)
+    write_addresses(out, blocks, replace=force)
 
 
 @app.command("list")
-def list_(models: Models = None, as_json: Json = False) -> None:
+@with_settings("models")
+def list_(settings: Settings, as_json: Json = False) -> None:
     """Show the taught labels."""
     from phased.workload.store import Store
 
-    store = Store(models)
+    store = Store(settings.models)
     rows, entries, faults = [["LABEL", "SOURCE", "FEATURES", "MODEL", "TAUGHT WITH"]], [], []
     for label in store.labels():
         try:
@@ -224,12 +234,25 @@ def list_(models: Models = None, as_json: Json = False) -> None:
 
 
 @app.command()
-def forget(label: Label, models: Models = None) -> None:
+@with_settings("models")
+def forget(settings: Settings, label: Label) -> None:
     """Delete a label's model."""
     from phased.workload.store import Store
 
-    Store(models).forget(label)
+    Store(settings.models).forget(label)
     print(f"Forgot {label}.")
+
+
+@app.command()
+@with_settings("models")
+def protect(settings: Settings) -> None:
+    """Let only their owner, and the service, read the models."""
+    from phased.workload.store import Store
+
+    store = Store(settings.models)
+    for label in (labels := store.labels()):
+        store.protect(label)
+    print(printable(f"{_count(len(labels), 'model')} in {store.directory} made private."))
 
 
 def _inputs(
@@ -237,6 +260,7 @@ def _inputs(
     files: list[str] | None,
     pid: int | None,
     duration: float | None,
+    radix: Radix | None,
     stdout: int | None = None,
 ) -> "list[commands.Input]":
     from phased.workload.commands import Input
@@ -247,7 +271,9 @@ def _inputs(
     if duration is not None and (files or not duration > 0):
         raise PhasedError("--duration takes a positive number of seconds, for --pid or a command.")
     if files:
-        return [Input(file) for file in files]
+        return [Input(file, radix=_base(radix)) for file in files]
+    if radix:
+        raise PhasedError("--radix is for trace files.")
     if command:
         return [Input(command=command, duration=duration or math.inf, stdout=stdout)]
     return [Input(pid=pid, duration=duration or _PID_SECONDS)]
@@ -259,6 +285,10 @@ def _wish(live: bool, accesses: Accesses | None, features: Features | None) -> "
     if live and accesses:
         raise PhasedError("--accesses is for trace files: a process has only its code sampled.")
     return Wish(live, _value(accesses), _value(features))
+
+
+def _base(radix: Radix | None) -> int | None:
+    return int(radix) if radix else None
 
 
 def _value(choice: StrEnum | None) -> Any:

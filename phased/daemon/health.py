@@ -13,6 +13,7 @@ from phased.daemon.sampling import Sampling
 from phased.daemon.supervisor import Supervisor
 from phased.errors import printable
 from phased.publish.exposition import Family, single
+from phased.publish.labels import HIDDEN, label
 
 
 def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Metric]:
@@ -42,6 +43,11 @@ def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Metric]
         losses.unwatched,
     )
     yield single(
+        "phased_threads_unseen_total",
+        "Threads that ended before they were opened or checked against exclude, or were set-uid.",
+        losses.unseen,
+    )
+    yield single(
         "phased_predictor_bytes", "Memory held by predictors.", sum(f.nbytes for f in forecasters)
     )
     lags = pipeline.lags.cumsum().tolist()
@@ -57,15 +63,17 @@ def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Metric]
     yield from ProcessCollector(registry=None).collect()
 
 
-def worker(supervisor: Supervisor, limit: int) -> Iterator[Family]:
+def worker(supervisor: Supervisor, limit: int, hide_names: bool) -> Iterator[Family]:
     yield single("phased_worker_up", "Whether the classification worker runs.", supervisor.up)
     yield single("phased_worker_restarts_total", "Times it was restarted.", supervisor.restarts)
     grouped = defaultdict(list)
     for found in reversed(supervisor.classes.values()):  # most recently confirmed first
-        grouped[found.comm, found.label or "unknown"].append(found.confidence)
+        # An untaught class is named after its program.
+        names = (HIDDEN, HIDDEN) if hide_names else (found.comm, found.label or "unknown")
+        grouped[label(names[0]), printable(names[1])].append(found.confidence)
     rows = [
-        ({"comm": printable(comm), "class": printable(label)}, confidences)
-        for (comm, label), confidences in itertools.islice(grouped.items(), limit)
+        ({"comm": comm, "class": name}, confidences)
+        for (comm, name), confidences in itertools.islice(grouped.items(), limit)
     ]
     yield Family(
         "phased_workload_class",

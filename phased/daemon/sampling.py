@@ -3,24 +3,28 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from phased import __version__, cpufreq
+from phased import __version__
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME
 from phased.errors import PhasedError
+from phased.events import IPC_EVENTS
 from phased.forecast.bins import BINS
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import Metric, parse_metric
 from phased.perf import probe
-from phased.perf.events import Counters, miss_event
-from phased.perf.group import allow_most_descriptors
+from phased.perf.group import Counters, allow_most_descriptors
+from phased.perf.pmu import miss_event
+from phased.perf.procfs import Proc
 from phased.publish.messages import VERSION, Scale, Status
 from phased.settings import Settings
 from phased.sources.base import Source
+from phased.sources.cgroup_ids import CgroupIds
 from phased.sources.names import Names
+from phased.sources.per_cgroup import PerCgroup, find_cgroups
+from phased.sources.per_cpu import PerCpu
+from phased.sources.per_tree import PerTree
 
 MAX_METRICS = 8
-_CGROUP_ROOTS = [Path("/sys/fs/cgroup", name) for name in ("perf_event", "unified", "")]
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,10 @@ class Sampling:
     source: Source
     forecasters: list[Forecaster]
     watching: str  # in words
-    counters: Counters | None = None  # None in a replay
+
+    @property
+    def counters(self) -> Counters | None:
+        return self.source.counters
 
     def status(self, host: str) -> Status:
         first = self.forecasters[0]
@@ -54,16 +61,17 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
         from phased.sources.replay import Replay
 
         source = replay = Replay(settings.replay, settings.speed)
-        has_ipc = "instructions" in source.batch.events or not replay.recorded
-        counters, watching = None, f"a replay of {settings.replay}"
+        has_ipc = set(IPC_EVENTS) <= set(source.batch.events) or not replay.recorded
+        defaults, watching = ["ipc" if has_ipc else "utilization"], f"a replay of {settings.replay}"
     else:
-        ratios = (parse_metric(name, misses=misses) for name in settings.metric)
-        events = [event for m in ratios for event in (m.numerator, m.denominator)]
-        counters = probe.choose_counters([e for e in events if e not in (CPU_TIME, WALL_TIME)])
-        source, watching = _open_live(settings, counters, held)
-        has_ipc = not counters.no_pmu
+        Proc().check_namespace()
+        per_cpu = _is_per_cpu(settings)
+        counters = probe.choose_counters(required_events(settings), per_cpu)
+        source, watching = _open_live(settings, counters, per_cpu, held)
+        # Counters that have to wait for the PMU get onto it as soon as it is free.
+        defaults = ["ipc"] * (not counters.no_pmu) + ["utilization"] * bool(counters.obstacle)
     try:
-        names = settings.metric or ["ipc" if has_ipc else "utilization"]
+        names = settings.metric or defaults
         metrics = [parse_metric(name, source.batch.events, misses) for name in names]
         forecasters = [
             Forecaster(
@@ -72,14 +80,14 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
                 headline=settings.predictor,
                 horizon=settings.horizon,
                 budget=settings.predictor_memory << 20,
-                top_hz=_top_hz() if counters and metric.name == "stall" else None,
+                top_hz=source.top_hz,
             )
             for metric in _scaled(metrics, settings.max)
         ]
     except BaseException:
         source.close()
         raise
-    return Sampling(source, forecasters, watching, counters)
+    return Sampling(source, forecasters, watching)
 
 
 def _check(settings: Settings, held: int | None) -> None:
@@ -96,34 +104,43 @@ def _check(settings: Settings, held: int | None) -> None:
         raise PhasedError(f"at most {MAX_METRICS} metrics can be forecast at once.")
 
 
-def _open_live(settings: Settings, counters: Counters, held: int | None) -> tuple[Source, str]:
+def required_events(settings: Settings) -> list[str] | None:
+    """What the chosen metrics need counted, or None if they are the default."""
+    ratios = (parse_metric(name, misses=miss_event()) for name in settings.metric)
+    events = [event for m in ratios for event in (m.numerator, m.denominator)]
+    return [e for e in events if e not in (CPU_TIME, WALL_TIME)] if events else None
+
+
+def _is_per_cpu(settings: Settings) -> bool:
+    if settings.sampler == "per-thread":
+        if settings.cgroup:
+            raise PhasedError("the per-thread sampler cannot watch a cgroup. Leave out sampler.")
+        return False
+    allowed = probe.may_watch_machine()
+    if not allowed and (settings.cgroup or settings.sampler == "per-cpu"):
+        raise PhasedError(probe.denied("count a cgroup" if settings.cgroup else "count a CPU", 0))
+    return allowed
+
+
+def _open_live(
+    settings: Settings, counters: Counters, per_cpu: bool, held: int | None
+) -> tuple[Source, str]:
     allow_most_descriptors()
     names = Names(settings.include, settings.exclude)
     common = (asyncio.get_running_loop(), counters, names, settings.max_threads)
-    if not (settings.pid or held) and probe.may_watch_machine():
-        from phased.sources.per_cpu import PerCpu
-
-        cgroups = _cgroups(settings.cgroup)
-        return PerCpu(*common, cgroups), ", ".join(map(str, cgroups)) or "the whole machine"
-    if settings.cgroup:
-        raise PhasedError(probe.denied("count a cgroup", 0))
-    from phased.sources.per_thread import PerThread
-
     pids = ", ".join(map(str, filter(None, [*settings.pid, held])))
-    watching = f"process {pids} and descendants" if pids else "your own processes"
-    return PerThread(*common, settings.pid, held), watching
+    family = f"process {pids} and descendants"
+    if not per_cpu:
+        from phased.sources.per_thread import PerThread
 
-
-def _cgroups(given: Sequence[Path]) -> list[Path]:
-    """Each as a directory, or as /proc/PID/cgroup spells it, without those inside another."""
-    found = set()
-    for path in given:
-        places = [path, *(root / str(path).lstrip("/") for root in _CGROUP_ROOTS)]
-        place = next((place for place in places if (place / "cgroup.procs").exists()), None)
-        if place is None:
-            raise PhasedError(f"there is no cgroup {path}. `systemd-cgls` lists them.")
-        found.add(place.resolve())
-    return sorted(path for path in found if found.isdisjoint(path.parents))
+        return PerThread(*common, settings.pid, held), family if pids else "your own processes"
+    if names.filters_cgroups or settings.group_by != "comm":
+        names.cgroup_ids = CgroupIds.find()
+    if pids:
+        return PerTree(*common, settings.pid, held), family
+    if cgroups := find_cgroups(settings.cgroup):
+        return PerCgroup(*common, cgroups), ", ".join(map(str, cgroups))
+    return PerCpu(*common), "the whole machine"
 
 
 def _scaled(chosen: Sequence[Metric], tops: Sequence[tuple[str, float]]) -> list[Metric]:
@@ -134,8 +151,3 @@ def _scaled(chosen: Sequence[Metric], tops: Sequence[tuple[str, float]]) -> list
             raise PhasedError(f"max is set for {name}, but the metrics are {', '.join(metrics)}.")
         metrics[name] = replace(metrics[name], maximum=top)
     return list(metrics.values())
-
-
-def _top_hz() -> dict[int, float]:
-    policies = filter(None, map(cpufreq.describe, cpufreq.find(Path("/sys"))))
-    return {cpu: 1e3 * policy.top for policy in policies for cpu in policy.cpus}

@@ -3,12 +3,10 @@
 import asyncio
 import contextlib
 import gc
-import itertools
 import logging
 import socket
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +21,7 @@ from phased.daemon.supervisor import Supervisor
 from phased.notify import Notifier
 from phased.perf import privileges
 from phased.perf.command import Command
+from phased.perf.procfs import Proc
 from phased.publish import http
 from phased.publish.compose import Composer
 from phased.publish.exposition import Family, Page, single
@@ -42,23 +41,15 @@ _BROKER_PATIENCE_SECONDS = 2  # for a replay or a command, whose start must not 
 
 
 def run(settings: Settings, argv: Sequence[str]) -> int:
-    """Returns the exit status: the command's, if it ended by itself."""
+    """Returns the exit status: the command's, if there is one."""
     logs.start()
     notifier = Notifier()
-    if settings.record and notifier.supervised:  # or its last life's file would bar every restart
-        settings = replace(settings, record=_unused(settings.record))
     with contextlib.ExitStack() as stack:
         command = stack.enter_context(contextlib.closing(Command(argv))) if argv else None
         listener = stack.enter_context(http.listen(*settings.listen)) if settings.listen else None
         privileges.minimise()
         asyncio.run(_serve(settings, command, listener, notifier))
-        return (command.status or 0) if command else 0
-
-
-def _unused(path: Path) -> Path:
-    """`a.rec`, or else the first of `a.1.rec`, `a.2.rec` and so on that is not a file yet."""
-    numbered = (path.parent / f"{path.stem}.{n}{path.suffix}" for n in itertools.count(1))
-    return next(one for one in itertools.chain([path], numbered) if not one.is_file())
+    return (command.status or 0) if command else 0
 
 
 async def _serve(
@@ -67,7 +58,15 @@ async def _serve(
     with contextlib.ExitStack() as stack:
         sampling = open_sampling(settings, command.pid if command else None)
         stack.callback(sampling.source.close)
-        await Service(settings, sampling, stack, listener, command).run(notifier)
+        await Service(settings, sampling, stack, listener, command, notifier.supervised).run(
+            notifier
+        )
+
+
+def hides_names(settings: Settings) -> bool:
+    """/metrics has no login, so by default it shows no more than /proc does."""
+    shown = settings.process_names
+    return Proc().hides_processes() if shown is None else not shown
 
 
 class Service:
@@ -78,6 +77,7 @@ class Service:
         stack: contextlib.ExitStack,
         listener: socket.socket | None = None,
         command: Command | None = None,
+        supervised: bool = False,
     ) -> None:
         self._settings, self._command, self._listener = settings, command, listener
         self._sampling = sampling
@@ -88,17 +88,20 @@ class Service:
         ]
         self._duties: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._supervisor: Supervisor | None = None
+        self._recording_to: Path | None = None
+        self._hide_names = hides_names(settings)
         # Stages run in the order in which they are added: MQTT first, for the forecasts' age.
         self.publisher = self._add_mqtt() if settings.mqtt else None
         self._add_prometheus()
         if settings.classify and not settings.replay:
             self._add_worker()
         if settings.record:
-            self._add_recorder(settings.record, stack)
+            self._add_recorder(stack, supervised)
 
     async def run(self, notifier: Notifier) -> None:
         loop, pipeline = asyncio.get_running_loop(), self.pipeline
-        on_termination(pipeline.stop)
+        if not self._command:  # which takes the signals, and is watched until it ends
+            on_termination(pipeline.stop)
         if notifier.watchdog_seconds:
             pipeline.always.append(notifier.feed)
         summary = self._introduce()
@@ -115,6 +118,8 @@ class Service:
             done.pop().result()
         finally:
             notifier.send("STOPPING=1")
+            if unseen := self._sampling.source.losses().unseen:
+                log.warning("%d threads could not be seen", unseen)
             if self.publisher:
                 await self.publisher.leave()
             for task in tasks:
@@ -130,18 +135,23 @@ class Service:
 
     def _introduce(self) -> str:
         settings, sampling = self._settings, self._sampling
-        if (counters := sampling.counters) and counters.no_pmu and not settings.metric:
-            log.info("%s: forecasting utilization, not ipc", counters.no_pmu)
+        if (counters := sampling.counters) and counters.obstacle and not settings.metric:
+            ipc = "and ipc once they are free" if counters.taken else "not ipc"
+            log.info("%s: forecasting utilization, %s", counters.obstacle, ipc)
+        for name in sorted(counters.unproven) if counters else ():
+            log.warning("%s has not counted yet, and may be dead: until it does, it is a gap", name)
         metrics = " and ".join(f.metric.name for f in sampling.forecasters)
         scope = " in user mode" if counters and counters.user_only and counters.events else ""
         summary = f"forecasting {metrics}{scope} for {sampling.watching}"
         log.info("%s", summary)
         if self._listener:
             log.info("serving http://%s/metrics", http.spell(*self._listener.getsockname()[:2]))
+            if self._hide_names and settings.process_names is None:
+                log.info("/proc has hidepid, so /metrics names no process; --process-names would")
         if settings.mqtt:
             log.info("publishing phased/%s/# to %s", settings.host, settings.mqtt)
-        if settings.record:
-            log.info("recording to %s", settings.record)
+        if self._recording_to:
+            log.info("recording to %s", self._recording_to)
         return summary
 
     def _add_mqtt(self) -> "Publisher":
@@ -172,7 +182,7 @@ class Service:
 
     def _add_prometheus(self) -> None:
         self.series = series = ForecastSeries(
-            self._batch, self._sampling.forecasters, self._settings
+            self._batch, self._sampling.forecasters, self._settings, self._hide_names
         )
         self.pipeline.stages.extend(series.stages)
         self._collectors.append(series.collect)
@@ -193,39 +203,23 @@ class Service:
             self._duties.append(partial(console.report, series.groups))
 
     def _add_worker(self) -> None:
-        busiest = self._sampling.source.busiest
-        announce = self.publisher.announce if self.publisher else lambda _: None
-        supervisor = Supervisor(self._settings.models, busiest, announce, self.pipeline.active)
+        supervisor = Supervisor(self._settings.models, self._sampling.source, self.pipeline.active)
+        if self.publisher:
+            supervisor.on_change = self.publisher.announce
+            supervisor.on_forget = self.publisher.revise_classes
         self._supervisor = supervisor
-        self._collectors.append(partial(health.worker, supervisor, self._settings.max_groups))
+        limit = self._settings.max_groups
+        self._collectors.append(partial(health.worker, supervisor, limit, self._hide_names))
         self._duties.append(supervisor.run)
 
     def _classes(self) -> Iterable[Workload]:
         return self._supervisor.classes.values() if self._supervisor else ()
 
-    def _add_recorder(self, path: Path, stack: contextlib.ExitStack) -> None:
-        from phased.traces.recording import Recorder
+    def _add_recorder(self, stack: contextlib.ExitStack, supervised: bool) -> None:
+        from phased.daemon.recording import Recording
 
-        recorder = Recorder(path, self._batch)
-        told = None
-
-        def write() -> None:
-            nonlocal told
-            recorder.write()
-            if recorder.error != told:
-                told = recorder.error
-                log.warning("%s", told or f"recording to {path} again")
-
-        def close() -> None:
-            recorder.close()
-            if recorder.dropped:
-                lack = f"{path} lacks {recorder.dropped} samples"
-                log.warning("%s", f"{lack}: {recorder.error}" if recorder.error else lack)
-
-        stack.callback(close)
-        self.pipeline.stages.append(write)
-        self._collectors.append(
-            lambda: [
-                single("phased_recording_dropped_total", "Samples not saved.", recorder.dropped)
-            ]
-        )
+        recording = Recording(self._settings, self._sampling.source, supervised)
+        stack.callback(recording.close)
+        self._recording_to = recording.path
+        self.pipeline.stages.append(recording.write)
+        self._collectors.append(recording.collect)

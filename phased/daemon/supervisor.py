@@ -9,9 +9,11 @@ import time
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
+from phased.perf.procfs import Proc
 from phased.publish.messages import VERSION, Workload
 from phased.workload.protocol import MAX_BUSIEST, Verdict
 
@@ -23,28 +25,35 @@ _POLL_BUSY, _POLL_IDLE = 0.25, 3.0
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.5, 60.0
 
 _MAX_CLASSES = 1024
+_CHECKED_AT_ONCE = 24  # classified processes looked up in /proc: under a millisecond
+
+
+class Processes(Protocol):
+    """What a source knows of them."""
+
+    def busiest(self) -> list[int]: ...
+
+    def excludes(self, pid: int, name: str) -> bool: ...
 
 
 class Supervisor:
-    """`busiest()` gives the pids that used CPU since its last call, busiest first.
+    """`models` is the directory of taught models, or None for the default one.
 
-    `models` is the directory of taught models, or None for the default one. While `active` is
-    clear no thread is busy, so `busiest` is seldom asked.
+    While `active` is clear no thread is busy, so `processes` is seldom asked.
     """
 
     def __init__(
-        self,
-        models: Path | None,
-        busiest: Callable[[], list[int]],
-        on_change: Callable[[Workload], None],
-        active: asyncio.Event | None = None,
+        self, models: Path | None, processes: Processes, active: asyncio.Event | None = None
     ) -> None:
         self.restarts = 0
         self.pid: int | None = None  # the worker's
         self.classes: dict[int, Workload] = {}  # by pid, least recently confirmed first
-        self._busiest = busiest
-        self._on_change = on_change
+        self.on_change: Callable[[Workload], None] = lambda _: None
+        self.on_forget: Callable[[], None] = lambda: None
+        self._processes = processes
         self._active = active
+        self._proc = Proc()
+        self._started: dict[int, int] = {}  # by pid, least recently checked first
         # -P: a privileged process must not import from the working directory.
         self._command = [sys.executable, "-P", "-m", "phased.workload.worker"]
         if models is not None:
@@ -100,7 +109,7 @@ class Supervisor:
         assert worker.stdin
         sent: set[int] = set()
         while not worker.stdin.is_closing():
-            pids = [pid for pid in self._busiest() if pid != worker.pid][:MAX_BUSIEST]
+            pids = [pid for pid in self._processes.busiest() if pid != worker.pid][:MAX_BUSIEST]
             # Nothing queues behind a full pipe: a worker that wakes up gets the newest list.
             if set(pids) != sent and not worker.stdin.transport.get_write_buffer_size():
                 worker.stdin.write(msgspec.json.encode(pids) + b"\n")
@@ -121,16 +130,36 @@ class Supervisor:
 
     def _accept(self, verdict: Verdict) -> None:
         pid = verdict.pid
+        self._check(pid)
+        if (started := self._start_if_reported(pid)) is None:
+            return  # the worker knows nothing of `exclude`
         now = Workload(
             VERSION, time.time_ns(), pid, verdict.comm, verdict.label, verdict.confidence
         )
         before = self.classes.pop(pid, None)
-        self.classes[pid] = now
+        self.classes[pid], self._started[pid] = now, started
         if len(self.classes) > _MAX_CLASSES:
-            del self.classes[next(iter(self.classes))]
+            self._forget(next(iter(self.classes)))
         if before is None or (before.label, before.comm) != (now.label, now.comm):
-            self._on_change(now)
+            self.on_change(now)
 
     def _forget_gone(self) -> None:
-        for pid in [pid for pid in self.classes if not os.access(f"/proc/{pid}", os.F_OK)]:
-            del self.classes[pid]
+        for pid in list(self._started)[:_CHECKED_AT_ONCE]:
+            self._check(pid)
+
+    def _check(self, pid: int) -> None:
+        if (started := self._started.pop(pid, None)) is not None:
+            self._started[pid] = started
+            if self._start_if_reported(pid) != started:
+                self._forget(pid)
+
+    def _start_if_reported(self, pid: int) -> int | None:
+        """When the process started, or None if it has ended or is excluded by now."""
+        stat = self._proc.stat(pid, pid)
+        if stat is None or (stat.is_exiting and self._proc.has_ended(pid)):
+            return None
+        return None if self._processes.excludes(pid, stat.name) else stat.started
+
+    def _forget(self, pid: int) -> None:
+        del self.classes[pid], self._started[pid]
+        self.on_forget()

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from phased import settings as configuration
-from phased.doctor import kernel
+from phased.daemon.sampling import required_events
+from phased.doctor import kernel, switches
 from phased.doctor.broker import broker
 from phased.doctor.findings import Finding, Roots
 from phased.doctor.frequency import frequency
@@ -15,6 +16,7 @@ from phased.doctor.models import models
 from phased.doctor.port import port
 from phased.errors import PhasedError
 from phased.perf import probe
+from phased.perf.group import Counters
 from phased.settings import Settings
 
 Report = Iterator[tuple[str, Finding]]  # with the name of its check
@@ -64,7 +66,8 @@ def _configuration(settings: Settings, file: Path) -> Iterator[Finding]:
     if secret and os.access(secret, os.R_OK) and secret.stat().st_mode & stat.S_IROTH:
         fix = f"Run `chmod o-r {secret}`."
         yield Finding("warning", f"other users may read the MQTT password in {secret}", fix)
-    if settings.record and settings.record.is_file() and settings.record.stat().st_size:
+    record = None if settings.record_rotate else settings.record
+    if record and record.is_file() and record.stat().st_size:
         summary = f"{settings.record} exists, and a recording never replaces it"
         fix = "The service records beside it. Otherwise move it away, or choose another name."
         is_service = file == configuration.DEFAULT_CONFIG
@@ -73,25 +76,39 @@ def _configuration(settings: Settings, file: Path) -> Iterator[Finding]:
 
 def _kernel(settings: Settings | None, roots: Roots) -> Report:
     try:
-        counters, machine = probe.choose_counters(), probe.may_watch_machine()
+        machine = probe.may_watch_machine()
+        per_cpu = machine and not (settings and settings.sampler == "per-thread")
+        counters = probe.choose_counters(None, per_cpu)
     except (PhasedError, OSError) as error:
         replaying = bool(settings and settings.replay)  # which needs no counters
         refusal = error if isinstance(error, PhasedError) else _unexpected(error)
         yield "permissions", Finding.of(refusal, "warning" if replaying else "failure")
-        yield from _skip("nothing can be counted", "pmu", "limits")
+        yield from _skip("nothing can be counted", "pmu", "limits", "cost")
         if not replaying:
             yield from _skip("nothing can be counted", "sampling")
             return
     else:
         yield from _check("permissions", kernel.permissions(counters, machine, roots))
-        yield from _check("pmu", kernel.pmu(counters, roots))
-        per_cpu = machine and not (settings and settings.pid)
+        yield from _check("pmu", kernel.pmu(counters, per_cpu, roots))
         groups = max(len(settings.cgroup), 1) if settings else 1
         yield from _check("limits", kernel.limits(counters, per_cpu, groups, roots))
+        yield from _check("cost", _cost(settings, counters, per_cpu, roots))
     if settings:
         yield from _check("sampling", kernel.sampling(settings))
     else:
         yield from _skip("the configuration is wrong", "sampling")
+
+
+def _cost(
+    settings: Settings | None, counters: Counters, per_cpu: bool, roots: Roots
+) -> Iterator[Finding]:
+    try:
+        if settings and settings.metric:
+            counters = probe.choose_counters(required_events(settings), per_cpu)
+    except PhasedError:
+        yield Finding("skipped", "these metrics cannot be counted")
+    else:
+        yield from switches.cost(counters, per_cpu, roots)
 
 
 def _unexpected(error: OSError) -> PhasedError:

@@ -11,9 +11,11 @@ from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import open_sampling
 from phased.doctor.findings import Finding, Roots
 from phased.errors import PhasedError
-from phased.forecast.metrics import MISS_EVENTS
+from phased.events import IPC_EVENTS
 from phased.perf import probe
-from phased.perf.events import Counters, parse_cpus
+from phased.perf.group import Counters
+from phased.perf.pmu import miss_event, parse_cpus, under_hypervisor
+from phased.perf.procfs import Proc
 from phased.settings import Settings
 from phased.sources.per_cpu import LOCKED_PER_CPU, descriptors_per_cpu
 from phased.sources.per_thread import LOCKED_PER_THREAD, SPARE_DESCRIPTORS, descriptors_per_thread
@@ -40,8 +42,7 @@ def permissions(counters: Counters, machine: bool, roots: Roots) -> Iterator[Fin
                 "this is a PID namespace, so threads outside it cannot be told apart",
                 "Start the container with --pid=host, or hostPID: true.",
             )
-    hidden = re.search(r"^\S+ /proc proc \S*hidepid=(?!0|off)", roots.read("self/mounts"), re.M)
-    if hidden and not _capable(roots, _CAP_SYS_PTRACE):
+    if Proc(str(roots.proc)).hides_processes() and not _capable(roots, _CAP_SYS_PTRACE):
         yield Finding(
             "warning",
             "/proc is mounted with hidepid, so other users' threads may go unnamed",
@@ -49,33 +50,30 @@ def permissions(counters: Counters, machine: bool, roots: Roots) -> Iterator[Fin
         )
 
 
-def pmu(counters: Counters, roots: Roots) -> Iterator[Finding]:
+def pmu(counters: Counters, per_cpu: bool, roots: Roots) -> Iterator[Finding]:
     """`counters` is what the probe chose, after counting a known loop on each kind of core."""
-    watchdog = roots.read("sys/kernel/nmi_watchdog") == "1"
-    free_one = "The NMI watchdog holds a counter: `sudo sysctl kernel.nmi_watchdog=0` frees it."
-    if counters.no_pmu:
-        if _is_virtual(roots):
+    if counters.obstacle:
+        if counters.taken:
+            fix = "Stop other profilers. phased forecasts ipc as soon as the counters are free."
+        elif under_hypervisor(roots.sys):
             fix = (
                 "For ipc, have the hypervisor pass the PMU through (QEMU: -cpu host,pmu=on), or "
                 "choose an instance type that has one."
             )
         else:
-            fix = "For ipc, stop other profilers, and see what `dmesg | grep -i pmu` says."
-        yield Finding("warning", f"{counters.no_pmu}; the default metric is utilization", fix)
+            fix = "For ipc, see what `dmesg | grep -i pmu` says."
+        yield Finding("warning", f"{counters.obstacle}; the default metric is utilization", fix)
         return
     kinds = " and ".join(core.name for core in counters.cores)
     where = f" on {kinds}" if len(counters.cores) > 1 else ""
-    yield Finding(
-        "ok", f"counts {', '.join(counters.events)}{where}; a known loop gives plausible counts"
-    )
-    if set(MISS_EVENTS).isdisjoint(counters.events):
-        yield Finding(
-            "warning",
-            "cache misses are not counted beside them, so mpki and stall may be unavailable",
-            free_one
-            if watchdog
-            else "Stop other profilers. `perf list hw` shows what the CPU has.",
-        )
+    summary = f"counts {', '.join(counters.events)}{where}; a known loop gives plausible counts"
+    if (misses := miss_event(roots.sys)) not in counters.events:
+        try:
+            probe.choose_counters([misses, *IPC_EVENTS], per_cpu)
+            summary += f"; {misses} is counted only if mpki or stall is asked for"
+        except PhasedError as error:
+            summary += f"; mpki and stall are unavailable: {Finding.of(error).summary}"
+    yield Finding("ok", summary)
 
 
 def sampling(settings: Settings) -> Iterator[Finding]:
@@ -90,12 +88,12 @@ def sampling(settings: Settings) -> Iterator[Finding]:
 async def _try_sampling(settings: Settings) -> Finding:
     opened = open_sampling(settings)
     with contextlib.closing(opened.source) as source:
-        pipeline, first = Pipeline(source, opened.forecasters), opened.forecasters[0]
+        pipeline = Pipeline(source, opened.forecasters)
         known = gaps = 0
 
         def count() -> None:
             nonlocal known, gaps
-            found = int((first.phase[: source.batch.size] >= 0).sum())
+            found = max(int((f.phase[: source.batch.size] >= 0).sum()) for f in opened.forecasters)
             known, gaps = known + found, gaps + source.batch.size - found
 
         def work() -> None:
@@ -165,10 +163,3 @@ def _limit(roots: Roots, name: str, *, hard: bool) -> float:
 def _capable(roots: Roots, capability: int) -> bool:
     match = re.search(r"^CapEff:\s*(\w+)", roots.read("self/status"), re.M)
     return bool(match and int(match[1], 16) >> capability & 1)
-
-
-def _is_virtual(roots: Roots) -> bool:
-    """x86 has a flag for it. An Arm machine without a PMU device is nearly always a guest."""
-    if flags := re.search(r"^flags\s*:(.*)", roots.read("cpuinfo"), re.M):
-        return "hypervisor" in flags[1].split()
-    return not any(roots.sys.glob("bus/event_source/devices/*/cpus"))

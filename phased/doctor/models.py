@@ -1,5 +1,6 @@
 """Checks of the taught workload models."""
 
+import stat
 from collections.abc import Iterator
 
 from phased.doctor.findings import Finding
@@ -37,6 +38,9 @@ def models(settings: Settings) -> Iterator[Finding]:
             f"not taught from live samples like the daemon's, so it ignores them: {_some(others)}",
             "To use one live, forget it, then `phased workload learn LABEL -- COMMAND`.",
         )
+    if public := [one for one in live + others if store.path(one).stat().st_mode & stat.S_IROTH]:
+        fix = "Run `phased workload protect`."
+        yield Finding("warning", f"every user may read the models {_some(public)}", fix)
     if settings.models and not settings.models.is_dir():
         fix = "Check the path in models. `phased workload learn` creates the directory."
         yield Finding("warning", f"there is no directory {settings.models}", fix)

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from phased.errors import PhasedError, printable
-from phased.evaluation.scoring import Settings, Values, choose_metric, play
-from phased.forecast.forecaster import metric_values
+from phased.evaluation.scoring import Settings, Values, choose_metric, play, values_of
 from phased.forecast.metrics import METRICS
 from phased.forecast.registry import PREDICTORS
 from phased.govern import model
@@ -95,7 +94,7 @@ def _decide(file: str, trace: Trace, settings: Settings, budget: float) -> Decis
         metric = choose_metric(trace, _STALL.name)
     except PhasedError:
         return None
-    stall = metric_values(metric, trace.events, trace.counts)
+    stall = values_of(metric, trace)
     scored = [rows[~np.isnan(stall[rows])][1:] for rows in trace.rows_by_series()]
     if not any(map(len, scored)):
         return None

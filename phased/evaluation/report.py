@@ -18,7 +18,8 @@ from phased.traces.files import display_name
 from phased.traces.progress import progress_bar
 
 _CSV_ROWS = 16384  # formatted at a time
-_TRACE = re.compile(rb"phased recording|\x1f\x8b|(?!series,actual)[^\0]*?(cycles|-clock)")
+# How an earlier output begins: forecasts, also after a spreadsheet has saved them, or a picture.
+_OUTPUT = re.compile(rb"\Z|\W*series\W+actual|\x89PNG|%PDF|\xff\xd8\xff|<\?xml[^\0]*?<svg|<svg")
 
 
 @dataclass
@@ -63,15 +64,17 @@ def longest(runs: Sequence[Run], count: int) -> list[Run]:
 
 
 def check_output(path: Path, files: Sequence[str]) -> None:
-    """Before the work: `--forecasts *.csv` must not cost the user a trace."""
+    """Before the work: `--forecasts *.csv` must not cost the user a trace, or any other file."""
     if path.is_dir() or not path.parent.is_dir():
         why = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
         raise PhasedError(f"cannot write {path}: {why}.")
     if path.is_file():
         with path.open("rb") as old:
-            is_trace = bool(_TRACE.match(old.read(4096)))
-        if is_trace or any(Path(file).exists() and path.samefile(file) for file in files):
-            raise PhasedError(f"will not overwrite {path}, which is a trace. Name another file.")
+            is_output = bool(_OUTPUT.match(old.read(4096)))
+        if not is_output or any(Path(file).exists() and path.samefile(file) for file in files):
+            raise PhasedError(
+                f"will not overwrite {path}, which is not an earlier output. Name another file."
+            )
 
 
 def write_forecasts(runs: Sequence[Run], path: Path) -> None:

@@ -136,16 +136,12 @@ def play(
 ) -> Iterator[Run]:
     """A run for each series that has a usable sample. `advance` is told of the rows done."""
     metric = choose_metric(trace, settings.metric)
-    values = metric_values(metric, trace.events, trace.counts)
+    values = values_of(metric, trace)
     if np.isnan(values).all():
         raise PhasedError(
             f"{trace.file} has no sample in which both {metric.numerator} and "
             f"{metric.denominator} were counted. Check that the program ran while it was recorded."
         )
-    above, below = (
-        trace.counts[:, trace.events.index(event)]
-        for event in (metric.numerator, metric.denominator)
-    )
     batch = Batch(trace.events, _BATCH_ROWS)
     for series, all_rows in zip(trace.series, trace.rows_by_series(), strict=True):
         rows = all_rows[~np.isnan(values[all_rows])]
@@ -160,13 +156,14 @@ def play(
             predictors=settings.predictors,
             headline=settings.headline,
             horizon=settings.horizon,
+            top_hz=trace.top_hz,
         )
         low, high, *forecasts = _feed(forecaster, batch, trace, rows, advance)
         yield Run(
             trace.file,
             series.name,
             metric.name,
-            metric.scale * float(above[rows].sum() / below[rows].sum()),
+            _overall(metric, trace, all_rows, values[all_rows]),
             maximum,
             settings.horizon,
             actual,
@@ -174,6 +171,23 @@ def play(
             low,
             high,
         )
+
+
+def values_of(metric: Metric, trace: Trace) -> Values:
+    """The metric in each of the trace's rows, as the daemon saw it."""
+    return metric_values(metric, trace.events, trace.counts, trace.cpu, trace.top_hz)
+
+
+def _overall(metric: Metric, trace: Trace, rows: NDArray[np.intp], values: Values) -> float:
+    """Over the rows in which both events are known, also those with nothing below the line."""
+    above, below = (
+        trace.counts[rows, trace.events.index(event)]
+        for event in (metric.numerator, metric.denominator)
+    )
+    if metric.name == "stall" and any(trace.top_hz):  # each sample has its own correction
+        return float(np.average(values[values >= 0], weights=below[values >= 0]))
+    known = (above >= 0) & (below >= 0) & np.isfinite(above + below)
+    return metric.scale * float(above[known].sum() / below[known].sum())
 
 
 def _feed(
@@ -191,7 +205,7 @@ def _feed(
     for start in range(0, len(rows), batch.capacity):
         part = rows[start : start + batch.capacity]
         size = batch.size = len(part)
-        batch.counts[:size] = trace.counts[part]
+        batch.counts[:size], batch.cpu[:size] = trace.counts[part], trace.cpu[part]
         forecaster.update()
         columns = out[:, start + 1 : start + 1 + size]
         columns[0], columns[1], columns[2:] = low[:size], high[:size], predictions[:size].T

@@ -71,6 +71,11 @@ class Blend(Predictor):
 
     @cython.cfunc
     @cython.exceptval(check=False)
+    def is_ready(self) -> cython.bint:
+        return self._bets != cython.NULL
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
     def warm(self, depth: cython.int) -> cython.void:
         Predictor.warm(self, depth)
         if depth == 1:

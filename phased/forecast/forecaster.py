@@ -8,15 +8,15 @@ import cython
 import numpy as np
 from cython.cimports.libc.math import INFINITY, NAN
 from cython.cimports.phased.forecast.bins import bin_of
-from cython.cimports.phased.forecast.layout import PerChannel
+from cython.cimports.phased.forecast.layout import MAX_CHANNELS, PerChannel
 from cython.cimports.phased.forecast.predictor import Predictor
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32Rows, Int32s
 from numpy.typing import ArrayLike, NDArray
 
 from phased.batch import CPU_TIME, Batch
 from phased.errors import PhasedError
+from phased.forecast.arrays import doubles
 from phased.forecast.metrics import STALL_CEILING, Metric, parse_metric, side_channels
-from phased.forecast.predictor import MAX_CHANNELS
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
 
 DEFAULT_BUDGET = 128 * 2**20
@@ -94,7 +94,7 @@ def metric_values(
     """The metric for each row of `counts`, whose columns are `events`, as a Forecaster sees it."""
     formula: _Formula = _Formula(metric, events, top_hz)
     rows: DoubleRows = _rows(counts, events)
-    cpus: Int32s = np.full(rows.shape[0], cpu, np.int32)
+    cpus: Int32s = np.full(rows.shape[0], np.nan_to_num(doubles(cpu), nan=-1), np.int32)
     result = np.empty(rows.shape[0])
     values: Doubles = result
     row: cython.Py_ssize_t
@@ -118,7 +118,7 @@ def side_values(metric: Metric, events: Sequence[str], counts: ArrayLike) -> NDA
 def _rows(counts: ArrayLike, events: Sequence[str]) -> NDArray[np.float64]:
     if np.shape(counts)[1:] != (len(events),):
         raise PhasedError(f"`counts` must have a column for each of the {len(events)} events.")
-    return np.require(counts, np.float64, ["C", "W"])
+    return doubles(counts)
 
 
 @cython.final

@@ -12,10 +12,16 @@ cdef inline void prefetch_all(const void* start, Py_ssize_t size) noexcept:
         prefetch(<const char*>start + 64 * line)
 
 
-ctypedef double PerBin[20]
-ctypedef double PerOrder[12]
-ctypedef double PerChannel[4]
-ctypedef uint32_t Histogram[1024]
+cdef enum:
+    BINS = 20
+    MAX_CHANNELS = 4  # side values with each sample
+    MAX_ORDER = 12  # of the table and the SMM; a table's key holds no more bins
+    STRONGEST = 1023  # the SMM's pruning tells counts apart up to this
+
+ctypedef double PerBin[BINS]
+ctypedef double PerOrder[MAX_ORDER]
+ctypedef double PerChannel[MAX_CHANNELS]
+ctypedef uint32_t Histogram[STRONGEST + 1]
 
 # A sample, and the forecast that was made on seeing it.
 cdef struct Pending:
@@ -34,7 +40,7 @@ cdef packed struct Pattern:
 
 # blend's sizes are constants of the C compiler, which unrolls and vectorises the loops over them.
 cdef enum:
-    SIGNALS = 5  # the metric and its side channels, at most
+    SIGNALS = MAX_CHANNELS + 1  # the metric and its side channels, at most
     SCALES = 4  # time scales at which moments are compared
     VOTES = 12  # neighbours per time scale
     EXPERTS = 8

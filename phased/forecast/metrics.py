@@ -7,25 +7,12 @@ from dataclasses import dataclass, replace
 
 from phased.batch import CPU_TIME, WALL_TIME
 from phased.errors import PhasedError, printable
+from phased.events import CATALOGUE, IPC_EVENTS, MISS_EVENTS, canonical, is_part
 
 _EVENT = re.compile(r"[^/]+(/[^/]+/\w*)?")  # a name may hold slashes, as cpu/event=0x3c/u does
 
 MISS_CYCLES = 100.0  # what a last-level miss costs at the top frequency
 STALL_CEILING = 0.9
-
-# Counts of requests that went to memory, best first.
-MISS_EVENTS = (
-    "ls_dmnd_fills_from_sys.dram_io_all",
-    "ll_cache_miss_rd",
-    "l3d_cache_refill",
-    "cache-misses",
-    "LLC-load-misses",
-    "LLC-misses",
-    "offcore-demand-data-reads",
-    "longest_lat_cache.miss",
-    "mem_load_retired.l3_miss",
-    "l2d_cache_refill",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +52,9 @@ def parse_metric(
         present = (event for event in MISS_EVENTS if _spelling(event, events or ()))
         metric = replace(known, numerator=misses or next(present, known.numerator))
     if events is None:
-        return metric
+        return replace(
+            metric, numerator=canonical(metric.numerator), denominator=canonical(metric.denominator)
+        )
     numerator = _require(metric, metric.numerator, events)
     denominator = _require(metric, metric.denominator, events)
     return replace(metric, numerator=numerator, denominator=denominator)
@@ -95,12 +84,24 @@ def _ratio(name: str, events: Sequence[str]) -> Metric:
     split = max(
         splits, key=lambda pair: sum(e in events or bool(_EVENT.fullmatch(e)) for e in pair)
     )
-    ipc = METRICS["ipc"]
-    return Metric(name, *split, maximum=ipc.maximum if split == ("instructions", "cycles") else 1.0)
+    return Metric(name, *split, maximum=_suitable_maximum(*map(canonical, split)))
+
+
+def _suitable_maximum(numerator: str, denominator: str) -> float:
+    """A high rate of the one over a usual rate of the other, to one digit, or else 1."""
+    if (numerator, denominator) == IPC_EVENTS:
+        return METRICS["ipc"].maximum
+    above, below = (CATALOGUE[e].rate if e in CATALOGUE else None for e in (numerator, denominator))
+    if not (above and below):
+        return 1.0
+    top = float(f"{above.high / below.usual:.0e}")
+    return min(top, 1.0) if is_part(numerator, denominator) else top
 
 
 def _spelling(event: str, events: Sequence[str]) -> str | None:
-    return {other.casefold(): other for other in events}.get(event.casefold())
+    if event in events:
+        return event
+    return {canonical(other).casefold(): other for other in events}.get(canonical(event).casefold())
 
 
 def _require(metric: Metric, event: str, events: Sequence[str]) -> str:

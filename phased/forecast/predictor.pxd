@@ -14,6 +14,8 @@ cdef class Predictor:
     cdef double predict(self, double value, double* side) except -1
     cdef void warm(self, int depth) noexcept
     cdef int observe(self, double value, double* side) except -1
+    cdef bint is_ready(self) noexcept
+    cdef int require_ready(self) except -1
     cdef void* resize(self, void* block, Py_ssize_t old, Py_ssize_t new) except NULL
     cdef void _settle(self, Pending* due) noexcept
 

@@ -10,6 +10,7 @@ from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memset
 from cython.cimports.phased.forecast.bins import bin_of
 from cython.cimports.phased.forecast.layout import (
+    MAX_CHANNELS,
     Pending,
     PerBin,
     PerChannel,
@@ -20,9 +21,8 @@ from cython.cimports.phased.native import DoubleRows, Doubles
 from numpy.typing import ArrayLike
 
 from phased.errors import PhasedError
+from phased.forecast.arrays import doubles
 from phased.forecast.registry import MAX_HORIZON
-
-MAX_CHANNELS = 4
 
 _LARGEST = cython.declare(cython.double, 1e24)  # values are cut here, so that no sum overflows
 _TINY = cython.declare(cython.double, 1e-24)  # keeps averages that decay clear of denormals
@@ -35,7 +35,7 @@ class Predictor:
     """Forecasts the mean of a series' next `horizon` samples, with an 80% interval.
 
     A subclass overrides `predict`, takes its memory from `resize`, and may set `spread` and
-    extend `warm`.
+    extend `warm`. If its `__init__` can fail, it overrides `is_ready`.
     """
 
     def __init__(self, maximum: float = 5.0, horizon: int = 1, channels: int = 0) -> None:
@@ -75,8 +75,9 @@ class Predictor:
             raise PhasedError(f"this predictor takes {self.channels} side values with each sample.")
         others = cython.declare(PerChannel)
         if side is not None:
+            values = doubles(side) if hasattr(side, "mask") else side
             for channel in range(self.channels):
-                others[channel] = side[channel]
+                others[channel] = values[channel]
         self.observe(value, others)
         return self.forecast
 
@@ -84,11 +85,11 @@ class Predictor:
         """`update` with each value in turn. Element t of the result was made after seeing t."""
         if np.ndim(values) != 1:
             raise PhasedError(f"`values` must have one dimension, not {np.ndim(values)}.")
-        series: Doubles = np.require(values, np.float64, ["C", "W"])
+        series: Doubles = doubles(values)
         size: cython.Py_ssize_t = series.shape[0]
         if ((size, 0) if side is None else np.shape(side)) != (size, self.channels):
             raise PhasedError(f"`side` must have {size} rows and {self.channels} columns.")
-        others: DoubleRows = np.require(side if self.channels else [[0.0]], np.float64, ["C", "W"])
+        others: DoubleRows = doubles(side if side is not None and self.channels else [[0.0]])
         result = np.empty((3, size))
         out: DoubleRows = result
         t: cython.Py_ssize_t
@@ -110,8 +111,7 @@ class Predictor:
 
     def observe(self, value: cython.double, side: cython.p_double) -> cython.int:
         """`update`, for compiled callers."""
-        if self._pending == cython.NULL:
-            raise TypeError("this predictor was never initialised")
+        self.require_ready()
         self.error = NAN
         if not 0 <= value < INFINITY:
             return 0
@@ -135,6 +135,15 @@ class Predictor:
         due[0].high = self.high = min(self.forecast + self._above * expected, self.ceiling)
         self.samples += 1
         self.turn = self.turn + 1 if self.turn + 1 < self.horizon else 0
+        return 0
+
+    def is_ready(self) -> cython.bint:
+        """Whether `__init__` has allocated all that `predict` uses."""
+        return self._pending != cython.NULL
+
+    def require_ready(self) -> cython.int:
+        if not self.is_ready():
+            raise TypeError("this predictor was never initialised")
         return 0
 
     def resize(

@@ -7,11 +7,19 @@ at the newest sample are the next sample's contexts, so none is ever looked up f
 import cython
 from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.libc.string import memset
-from cython.cimports.phased.forecast.layout import Histogram, Pattern, PerBin, PerOrder, prefetch
+from cython.cimports.phased.forecast.layout import (
+    BINS,
+    MAX_ORDER,
+    STRONGEST,
+    Histogram,
+    Pattern,
+    PerBin,
+    PerOrder,
+    prefetch,
+)
 from cython.cimports.phased.forecast.predictor import BinPredictor
 
 from phased.errors import PhasedError
-from phased.forecast.bins import BINS
 
 ESTIMATORS = ("discount", "backoff", "add-one", "interpolation")
 _DISCOUNT = cython.declare(cython.int, 0)
@@ -19,9 +27,7 @@ _BACKOFF = cython.declare(cython.int, 1)
 _ADD_ONE = cython.declare(cython.int, 2)
 _INTERPOLATION = cython.declare(cython.int, 3)
 
-_BINS = cython.declare(cython.int, BINS)
 _D = cython.declare(cython.double, 0.75)
-_STRONGEST = cython.declare(cython.uint, 1023)  # the last cell of a Histogram
 
 
 @cython.final
@@ -53,8 +59,8 @@ class SMM(BinPredictor):
         estimator: str = "discount",
     ) -> None:
         BinPredictor.__init__(self, maximum, horizon, channels)
-        if not 1 <= order <= 12:
-            raise PhasedError(f"the SMM's order must be 1 to 12, not {order}.")
+        if not 1 <= order <= MAX_ORDER:
+            raise PhasedError(f"the SMM's order must be 1 to {MAX_ORDER}, not {order}.")
         if capacity is not None and not 64 <= capacity <= 2**30:
             raise PhasedError(f"the SMM's capacity must be 64 to 2**30, or None, not {capacity}.")
         if estimator not in ESTIMATORS:
@@ -78,9 +84,15 @@ class SMM(BinPredictor):
 
     def probabilities(self) -> list[float]:
         """The probability of each bin, for the forecast that was made last."""
+        self.require_ready()
         mass = cython.declare(PerBin)
         unassigned = self._distribute(mass, exact=True)
-        return [mass[b] + unassigned / _BINS for b in range(_BINS)]
+        return [mass[b] + unassigned / BINS for b in range(BINS)]
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_ready(self) -> cython.bint:
+        return self._patterns != cython.NULL
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -109,7 +121,7 @@ class SMM(BinPredictor):
             return self._leader
         best: cython.int = newest
         b: cython.int
-        for b in range(_BINS):
+        for b in range(BINS):
             if mass[b] > mass[best] or (
                 mass[b] == mass[best] and abs(b - newest) < abs(best - newest)
             ):
@@ -170,7 +182,7 @@ class SMM(BinPredictor):
         if self._estimator == _BACKOFF:
             return 0
         if self._estimator == _ADD_ONE:
-            return _BINS / (total + _BINS)
+            return BINS / (total + BINS)
         return 1 - self._lambdas[length]
 
     @cython.cfunc
@@ -183,7 +195,7 @@ class SMM(BinPredictor):
     @cython.exceptval(check=False)
     def _fit_lambdas(self, newest: cython.int) -> cython.void:
         """One step of online expectation maximisation, on a sample that is not yet counted."""
-        probability: cython.double = 1.0 / _BINS
+        probability: cython.double = 1.0 / BINS
         rate: cython.double = max(1.0 / (self.samples + 10), 0.002)
         length: cython.int
         for length in range(self._order):
@@ -260,8 +272,8 @@ class SMM(BinPredictor):
     @cython.exceptval(check=False)
     def _strength(self, index: cython.uint) -> cython.uint:
         """Frequent patterns are stronger; among equals, short ones, which recur sooner."""
-        count: cython.uint = min(self._patterns[index].count, _STRONGEST)
-        return min((count + 1) * self._order - self._patterns[index].length, _STRONGEST)
+        count: cython.uint = min(self._patterns[index].count, cython.cast(cython.uint, STRONGEST))
+        return min((count + 1) * self._order - self._patterns[index].length, STRONGEST)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -274,7 +286,7 @@ class SMM(BinPredictor):
             histogram[self._strength(index)] += 1
         threshold: cython.uint = 0
         dropped: cython.uint = 0
-        while dropped < self._size // 2 and threshold < _STRONGEST:
+        while dropped < self._size // 2 and threshold < STRONGEST:
             dropped += histogram[threshold]
             threshold += 1
         return threshold

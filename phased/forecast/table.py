@@ -3,7 +3,7 @@
 import cython
 from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memset
-from cython.cimports.phased.forecast.layout import Entry, prefetch, prefetch_all
+from cython.cimports.phased.forecast.layout import MAX_ORDER, Entry, prefetch, prefetch_all
 from cython.cimports.phased.forecast.predictor import BinPredictor
 
 from phased.errors import PhasedError
@@ -35,8 +35,8 @@ class Table(BinPredictor):
         capacity: int = 1024,
     ) -> None:
         BinPredictor.__init__(self, maximum, horizon, channels)
-        if not (1 <= order <= 12 and 1 <= capacity <= 65535):
-            raise PhasedError("a table's order must be 1 to 12 and its capacity 1 to 65,535.")
+        if not (1 <= order <= MAX_ORDER and 1 <= capacity <= 65535):
+            raise PhasedError(f"a table's order is 1 to {MAX_ORDER}, and its capacity 1 to 65,535.")
         self._order = order
         self._capacity = capacity
         self._keys = cython.cast(cython.p_ulonglong, self.resize(cython.NULL, 0, 8 * horizon))
@@ -46,6 +46,11 @@ class Table(BinPredictor):
         free(self._entries)
         free(self._buckets)
         free(self._keys)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_ready(self) -> cython.bint:
+        return self._buckets != cython.NULL
 
     @cython.cfunc
     @cython.exceptval(check=False)

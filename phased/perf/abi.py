@@ -32,10 +32,12 @@ class Flag(IntFlag):
     TASK = 1 << 13
     WATERMARK = 1 << 14
     SAMPLE_ID_ALL = 1 << 18
+    EXCLUDE_GUEST = 1 << 20
     COMM_EXEC = 1 << 24
     USE_CLOCKID = 1 << 25
     CONTEXT_SWITCH = 1 << 26
     WRITE_BACKWARD = 1 << 27
+    CGROUP = 1 << 32
 
 
 class Sample(IntFlag):
@@ -44,6 +46,7 @@ class Sample(IntFlag):
     TIME = 1 << 2
     READ = 1 << 4
     CPU = 1 << 7
+    CGROUP = 1 << 21
 
 
 class Record(IntEnum):
@@ -54,6 +57,7 @@ class Record(IntEnum):
     FORK = 7
     SAMPLE = 9
     SWITCH_CPU_WIDE = 15
+    CGROUP = 19
 
 
 MISC_COMM_EXEC = MISC_SWITCH_OUT = 1 << 13

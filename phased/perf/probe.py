@@ -1,94 +1,136 @@
 """Finding out, by trying, what this machine can count and what this user may."""
 
 import errno
-import fcntl
 import os
-import struct
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 
 from phased.errors import PhasedError
-from phased.perf import abi
-from phased.perf.events import (
-    KERNEL_ONLY,
-    CoreType,
-    Counters,
-    core_types,
-    encode,
-    is_hardware,
-    miss_event,
-)
-from phased.perf.group import open_group, open_owned, software
+from phased.events import CATALOGUE, IPC_EVENTS, Kind
+from phased.perf import abi, pmu
+from phased.perf.group import Counters, explain_limit, open_owned, software
+from phased.perf.meter import MAX_EVENTS
 from phased.perf.privileges import paranoia
+from phased.perf.trial import trials
 
-MAX_EVENTS = 8
-_BASIC = ("instructions", "cycles")
-_LOOP = 20_000  # iterations: about half a millisecond
-_PATIENCE_NS = 40_000_000  # several of the kernel's turns at multiplexing
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A group's counts over a known loop."""
-
-    iterations: int
-    enabled_ns: int
-    running_ns: int
-    counts: dict[str, int]
-
-    @property
-    def share(self) -> float:
-        return self.running_ns / max(self.enabled_ns, 1)
-
-    def nonsense(self) -> str | None:
-        """What is wrong with the counts. Some hypervisors accept the events and invent values."""
-        if not self.running_ns:
-            return "the hardware counters never ran; something else holds them all"
-        instructions, cycles = (self.counts[name] for name in _BASIC)
-        per_iteration = instructions / (self.iterations * self.share)
-        if 2 <= per_iteration <= 20_000 and instructions / 16 <= cycles <= 10 * self.running_ns:
-            return None
-        return (
-            f"the hardware counters give nonsense ({instructions} instructions and {cycles} cycles "
-            f"for a loop of {self.iterations} turns in {self.running_ns} ns)"
-        )
+_NO_PMU = "this machine has no hardware counters, like most virtual machines"
+_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def may_watch_machine() -> bool:
     return _refusal(0, cpu=min(os.sched_getaffinity(0))) is None
 
 
-def choose_counters(required: Sequence[str] = ()) -> Counters:
-    """The required events, then instructions and cycles, then the misses that fit beside them."""
+def choose_counters(required: Sequence[str] | None = None, cpu_wide: bool = False) -> Counters:
+    """The events that the metrics need, or by default IPC's if they work, then side events.
+
+    `cpu_wide` says that they are for the per-CPU sampler.
+    """
     if refusal := _refusal(abi.Flag.EXCLUDE_KERNEL | abi.Flag.EXCLUDE_HV, tid=0):
         raise PhasedError(_explain(refusal))
-    for name in required:
-        encode(name, CoreType())
-    counters = Counters(_BASIC, core_types(), user_only=_refusal(0, tid=0) is not None)
-    if counters.user_only and (hidden := [name for name in required if name in KERNEL_ONLY]):
-        raise PhasedError(denied(f"count {hidden[0]}, which happen in the kernel", 1))
-
-    if fault := _fault(counters):
-        if wanted := [name for name in required if is_hardware(name)]:
-            raise PhasedError(
-                f"cannot count {' and '.join(dict.fromkeys(wanted))}: {fault}.\n"
-                "Use --metric utilization, or a machine that exposes its PMU."
-            )
-        return Counters(tuple(dict.fromkeys(required)), user_only=counters.user_only, no_pmu=fault)
-
-    counters = replace(counters, events=tuple(dict.fromkeys([*_BASIC, *required])))
-    share = _share(counters)
-    if not share:
+    user_only = _refusal(0, tid=0) is not None
+    basic = Counters(IPC_EVENTS, pmu.core_types(), user_only)
+    hardware, others = _sort(required or (), basic)
+    basic = check_pmu(basic, cpu_wide)
+    if hardware and (fault := basic.obstacle):
+        cure = "Stop other profilers" if basic.taken else "Use a machine that exposes its PMU"
         raise PhasedError(
-            f"this CPU cannot count {', '.join(counters.events)} together.\n"
-            "Check them with `perf list`, or ask for fewer metrics."
+            f"cannot count {' and '.join(hardware)}: {fault}.\n{cure}, or --metric utilization."
         )
-    for name in miss_event(), "branch-misses":
-        more = replace(counters, events=(*counters.events, name))
-        if name not in counters.events and share > 0.99 and _share(more) > 0.99:
-            counters = more
-    return counters
+    if required is None and not basic.no_pmu:
+        return basic if basic.taken else _add_side_events(basic)
+    if hardware and len(basic.cores) > 1:  # so that each kind of core has an event to lead with
+        hardware = list(dict.fromkeys(["cycles", *hardware]))
+    counters = _prove(replace(basic, events=(*hardware, *others), taken=False), cpu_wide)
+    return counters if basic.obstacle else _add_side_events(counters)
+
+
+def check_pmu(counters: Counters, cpu_wide: bool) -> Counters:
+    """`counters`, with what a trial of instructions and cycles says of the PMU."""
+    # Apple's PMU refuses an event that would count in guests too. Others refuse one that would not.
+    for host_only in (False, True):
+        tried = replace(counters, host_only=host_only)
+        try:
+            done = trials(replace(tried, events=IPC_EVENTS), cpu_wide)
+        except OSError as error:
+            if error.errno in _LIMITS:
+                raise PhasedError(f"cannot try the counters: {explain_limit(error)}") from None
+            continue
+        nonsense = next(filter(None, (one.nonsense() for one in done if one.running_ns)), None)
+        taken = not nonsense and not all(one.running_ns for one in done)
+        return replace(tried, no_pmu=nonsense, taken=taken)
+    return replace(counters, no_pmu=_NO_PMU, taken=False)
+
+
+def _sort(required: Sequence[str], counters: Counters) -> tuple[list[str], list[str]]:
+    """The events that take a hardware counter, and the others."""
+    hardware: list[str] = []
+    others: list[str] = []
+    for name in dict.fromkeys(required):
+        if counters.user_only and name in CATALOGUE and CATALOGUE[name].kernel_only:
+            raise PhasedError(denied(f"count {name}, which happen in the kernel", 1))
+        code = pmu.encode(name, counters.cores[0])
+        (others if code and not code.hardware else hardware).append(name)
+    return hardware, others
+
+
+def _prove(counters: Counters, cpu_wide: bool) -> Counters:
+    """Refuse events that do not fit or are dead, and mark those that the loop cannot judge."""
+    names = ", ".join(counters.events)
+    if len(counters.events) > MAX_EVENTS:
+        raise PhasedError(
+            f"cannot count {names}: the limit is {MAX_EVENTS}. Ask for fewer metrics."
+        )
+    doubtful = {
+        name
+        for name in counters.events
+        if name not in CATALOGUE or CATALOGUE[name].kind != Kind.SOFTWARE
+    }
+    if not doubtful:
+        return counters
+    cure = "Check the events with `perf stat`, ask for fewer metrics, or stop other profilers."
+    try:
+        done = trials(counters, cpu_wide)
+    except OSError as error:
+        raise PhasedError(f"this CPU cannot count {names} ({error.strerror}).\n{cure}") from None
+    if not all(one.running_ns for one in done):
+        raise PhasedError(f"this CPU cannot count {names} together.\n{cure}")
+
+    silent: set[str] = set()
+    for one in done:
+        for name, code in zip(counters.events, counters.codes[one.core], strict=True):
+            if code is None or one.counts[name] or name not in doubtful:
+                continue
+            if name in one.dead or pmu.unimplemented(code, one.core):
+                raise PhasedError(
+                    f"cannot count {name}: it opens but never counts. The CPU lacks it, or a "
+                    "hypervisor filters it.\nChoose another event or metric."
+                )
+            silent.add(name)
+    return replace(counters, unproven=frozenset(silent))
+
+
+def _add_side_events(counters: Counters) -> Counters:
+    """Add what helps the predictors, as far as two general counters stay free for other profilers.
+
+    A guest gets none: there, each reading of each counter is an exit to the hypervisor.
+    """
+    if pmu.under_hypervisor():
+        return counters
+    hardware, others = _sort(counters.events, counters)
+    for name in (*IPC_EVENTS, pmu.miss_event(), "branch-misses"):
+        if name in hardware or len(hardware) + len(others) == MAX_EVENTS:
+            continue
+        # The first instructions and cycles may get fixed counters, but a second pair cannot.
+        crowded = (*dict.fromkeys([*IPC_EVENTS, *hardware, name]), *IPC_EVENTS)
+        try:
+            done = trials(replace(counters, events=crowded), patient=False)
+        except OSError:
+            continue
+        if all(one.share > 0.99 and not one.dead for one in done):
+            hardware.append(name)
+    return replace(counters, events=(*hardware, *others))
 
 
 def denied(action: str, level: int) -> str:
@@ -121,54 +163,3 @@ def _refusal(flags: int, **target: int) -> OSError | None:
             raise
         return error
     return None
-
-
-def _fault(counters: Counters) -> str | None:
-    try:
-        return next(filter(None, (trial.nonsense() for trial in _trials(counters))), None)
-    except OSError:
-        return "this machine has no hardware counters, like most virtual machines"
-
-
-def _share(counters: Counters) -> float:
-    """How much of the time the group is on the PMU, on the worst kind of core."""
-    if len(counters.events) > MAX_EVENTS:
-        return 0
-    try:
-        return min((trial.share for trial in _trials(counters)), default=1)
-    except OSError:
-        return 0
-
-
-def _trials(counters: Counters) -> Iterator[Trial]:
-    """Count a loop on each kind of core that this process may run on."""
-    for core in counters.cores:
-        with ExitStack() as owner:
-            fd = open_group(owner, software(abi.SW_DUMMY), counters, core, tid=0)
-            if cpus := set(filter(core.has, os.sched_getaffinity(0))):
-                with _confined(cpus):
-                    trial = _count_loop(fd, counters.events)
-                yield trial
-
-
-def _count_loop(fd: int, events: Sequence[str]) -> Trial:
-    layout = struct.Struct(f"{4 + len(events)}Q")
-    iterations = 0
-    fcntl.ioctl(fd, abi.IOC_ENABLE)
-    while True:
-        for _ in range(_LOOP):
-            pass
-        iterations += _LOOP
-        _, enabled, running, _, *counts = layout.unpack(os.read(fd, layout.size))
-        if running > enabled / 8 or enabled > _PATIENCE_NS:
-            return Trial(iterations, enabled, running, dict(zip(events, counts, strict=True)))
-
-
-@contextmanager
-def _confined(cpus: set[int]) -> Iterator[None]:
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)

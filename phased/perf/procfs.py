@@ -1,10 +1,18 @@
 """What /proc says of processes. Any of them may be gone by the time it is asked."""
 
+import contextlib
+import errno
 import os
+import re
+import select
 from dataclasses import dataclass
+from pathlib import Path
+
+from phased.errors import PhasedError
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_PF_KTHREAD = 0x00200000
+_PF_EXITING, _PF_KTHREAD = 0x00000004, 0x00200000
+_LEADING_ARGUMENTS = 4  # a script's name follows its interpreter's, and perhaps an option
 
 
 def decode_name(raw: bytes) -> str:
@@ -27,6 +35,7 @@ class Stat:
     parent: int
     is_kernel: bool
     is_running: bool
+    is_exiting: bool
     user_ticks: int
     cpu_ticks: int  # user and system
     started: int  # in ticks since boot
@@ -36,6 +45,56 @@ class Stat:
 class Proc:
     def __init__(self, root: str = "/proc") -> None:
         self._root = root
+
+    def check_namespace(self) -> None:
+        """The kernel's records hold our PID namespace's numbers, and so must /proc."""
+        status = self._read("self/status")
+        if not status or re.search(rb"^NSpid:\s+\d+\s+\d", status, re.MULTILINE):
+            raise PhasedError(
+                "/proc is missing or belongs to another PID namespace, so threads would get "
+                "others' names.\nMount the right one: `unshare --mount-proc`, or `nsenter -m`."
+            )
+
+    def hides_processes(self) -> bool:
+        """Whether /proc has `hidepid`, here or for init: a service may get a /proc of its own."""
+        for pid in ("self", "1"):
+            try:
+                mounts = Path(self._root, pid, "mountinfo").read_bytes()
+            except OSError:
+                continue
+            options = re.findall(rb"^(?:\S+ ){4}/proc .* - proc \S+ (\S+)$", mounts, re.MULTILINE)
+            if any(re.search(rb"hidepid=(?!0|off)", one) for one in options):
+                return True
+        return False
+
+    def has_ended(self, pid: int) -> bool:
+        """Whether all its threads have. The kernel says so even of a process that /proc hides."""
+        try:
+            fd = os.pidfd_open(pid)
+        except OSError as error:
+            return error.errno in (errno.ESRCH, errno.ENOENT, errno.EINVAL)  # or now a thread's id
+        try:
+            poller = select.poll()
+            poller.register(fd, select.POLLIN)
+            return bool(poller.poll(0))
+        finally:
+            os.close(fd)
+
+    def is_alive(self, pid: int, tid: int) -> bool:
+        """The kernel also reports an exit when a thread starts a set-uid or set-gid program."""
+        stat = self.stat(pid, tid)
+        return stat is not None and not stat.is_exiting
+
+    def whole_names(self, pid: int, cut: str) -> list[str] | None:
+        """What the process's name may have been cut from, or None if it is too late to ask."""
+        if not (command := self._read(f"{pid}/cmdline")):
+            stat = self.stat(pid, pid)
+            return [] if stat and stat.is_kernel else None
+        paths = command.split(b"\0")[:_LEADING_ARGUMENTS]
+        with contextlib.suppress(OSError):
+            paths.append(os.readlink(os.fsencode(f"{self._root}/{pid}/exe")))  # noqa: PTH115
+        names = [path.removesuffix(b" (deleted)").rpartition(b"/")[2] for path in paths]
+        return [decode_name(name) for name in names if decode_name(name[:15]) == cut]
 
     def pids(self) -> set[int]:
         return self._numbers("")
@@ -53,6 +112,7 @@ class Proc:
             parent=int(fields[4]),
             is_kernel=bool(int(fields[9]) & _PF_KTHREAD),
             is_running=fields[3] == b"R",
+            is_exiting=bool(int(fields[9]) & _PF_EXITING),
             user_ticks=int(fields[14]),
             cpu_ticks=int(fields[14]) + int(fields[15]),
             started=int(fields[22]),
@@ -90,7 +150,7 @@ class Proc:
         """The path in the unified hierarchy, or in systemd's where that says more."""
         lines = (line.split(b":", 2) for line in self._read(f"{pid}/cgroup").split(b"\n"))
         paths = [f[2] for f in lines if len(f) == 3 and f[1] in (b"", b"name=systemd")]
-        return decode_name(max(paths, key=len)) if paths else None
+        return decode_name(max(paths, key=len).removesuffix(b" (deleted)")) if paths else None
 
     def _numbers(self, folder: str) -> set[int]:
         try:

@@ -12,6 +12,7 @@ cdef class Ring:
     cpdef bint begin(self)
     cpdef bint advance(self)
     cpdef unsigned long long word(self, unsigned int index)
+    cpdef bytes text(self, unsigned int index)
     cpdef bint moved(self)
     cpdef bint newest(self)
     cdef bint _parse(self, unsigned long long available)

@@ -57,6 +57,11 @@ class Ring:
         word: cython.ulonglong = self._words[self._start + ((self._tail // 8 + index) & self._mask)]
         return word
 
+    def text(self, index: cython.uint) -> bytes:
+        """The string that begins at this word of the current record."""
+        words = [int(self.word(at)).to_bytes(8, "little") for at in range(index, self.length)]
+        return b"".join(words).partition(b"\0")[0]
+
     def moved(self) -> cython.bint:
         """Whether the kernel has written since the last look."""
         return load_acquire(cython.address(self._words[_HEAD])) != self._head

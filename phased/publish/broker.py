@@ -13,6 +13,7 @@ from phased.errors import PhasedError
 from phased.settings import Settings
 
 KEEPALIVE_SECONDS = 10
+_LONGEST_PASSWORD = 65535  # bytes
 _UNSENT_BYTES = 16384  # what the kernel may hold back for a slow broker: it goes stale there too
 
 
@@ -28,6 +29,8 @@ class Broker:
         self.port = url.port or (8883 if url.scheme == "mqtts" else 1883)
         self._user = settings.mqtt_user or (unquote(url.username) if url.username else None)
         self._password = _password(settings.mqtt_password_file)
+        if len((self._password or "").encode()) > _LONGEST_PASSWORD:
+            raise PhasedError("the MQTT password is over 64 KiB long. Check mqtt_password_file.")
         if self._password and not self._user:
             raise PhasedError("the MQTT password needs a user. Set mqtt_user.")
         if settings.mqtt_ca and url.scheme != "mqtts":

@@ -7,7 +7,7 @@ from cython.cimports.phased.native import DoubleRows, Doubles, Int32s, Int64s
 
 from phased.batch import CPU_TIME, Batch
 from phased.forecast.forecaster import Forecaster
-from phased.publish.messages import VERSION, Forecasts, ThreadForecast
+from phased.publish.messages import MAX_ENDED, VERSION, Forecasts, ThreadForecast
 
 
 @cython.final
@@ -18,6 +18,9 @@ class Composer:
     _batch: Batch
     _forecaster: Forecaster
     _blank: dict[str, float]  # a key for each predictor: copying beats building
+    _tids: dict[int, int]  # by slot, of the threads that have been named
+    _slots: dict[int, int]  # by tid, the newest
+    _ended: list[int]
     _cpu_time: cython.int  # the column of counts; -1 if there is none
     _slot: Int32s
     _cpu: Int32s
@@ -32,6 +35,7 @@ class Composer:
 
     def __init__(self, host: str, batch: Batch, forecaster: Forecaster) -> None:
         self._host, self._batch, self._forecaster = host, batch, forecaster
+        self._tids, self._slots, self._ended = {}, {}, []
         self._blank = dict.fromkeys(forecaster.predictors, 0.0)
         self._cpu_time = batch.events.index(CPU_TIME) if CPU_TIME in batch.events else -1
         self._slot, self._cpu, self._end_ns = batch.slot, batch.cpu, batch.end_ns
@@ -41,13 +45,33 @@ class Composer:
 
     def compose(self) -> Forecasts | None:
         """The present batch's message, or None if it holds nothing but gaps."""
+        if self._batch.ended or self._batch.named:
+            self._follow_threads()
         size: cython.Py_ssize_t = self._batch.size
         rows = [self._row(row) for row in range(size) if self._phase[row] >= 0]
         if not rows:
             return None
         self._seq += 1
         metric, headline = self._forecaster.metric.name, self._forecaster.headline
-        return Forecasts(VERSION, self._seq, time.time_ns(), self._host, metric, headline, rows)
+        now_ns, ended = time.time_ns(), self.take_ended()
+        return Forecasts(VERSION, self._seq, now_ns, self._host, metric, headline, rows, ended)
+
+    def take_ended(self) -> list[int]:
+        """The tids that have ended since the last message."""
+        ended, self._ended = self._ended, []
+        return ended
+
+    @cython.cfunc
+    def _follow_threads(self) -> cython.void:
+        for slot in self._batch.ended:
+            tid = self._tids.pop(slot, None)
+            if tid is not None and self._slots.get(tid) == slot:  # and not taken over, as at exec
+                del self._slots[tid]
+                self._ended.append(tid)
+        del self._ended[: max(len(self._ended) - MAX_ENDED, 0)]
+        for slot in self._batch.named:
+            self._tids[slot] = tid = self._batch.threads[slot].tid
+            self._slots[tid] = slot
 
     @cython.cfunc
     def _row(self, row: cython.Py_ssize_t) -> ThreadForecast:

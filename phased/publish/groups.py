@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from phased.batch import Batch, Thread
-from phased.errors import printable
 from phased.forecast.forecaster import Forecaster
-from phased.publish.tally import SEEN, Tally
+from phased.publish import labels as values
+from phased.publish.tally import ACTIVE, Tally
 
 OTHER = 0  # its row
 
@@ -22,8 +22,8 @@ class Groups:
         limit: int,
         expiry_seconds: float,
     ) -> None:
-        self.tallies = [Tally(batch, f, limit + 1, self._assign) for f in forecasters]
-        self.labels = {OTHER: dict.fromkeys(labels, "other")}  # by row
+        self.tally = Tally(batch, forecasters, limit + 1, self._assign)
+        self.labels = {OTHER: dict.fromkeys(labels, values.OTHER)}  # by row
         self._batch = batch
         self._getters = labels
         self._expiry = expiry_seconds
@@ -35,7 +35,7 @@ class Groups:
 
     def _assign(self, slot: int, busy: bool) -> int:
         thread = self._batch.threads[slot]
-        key = tuple(printable(get(thread)) for get in self._getters.values())
+        key = tuple(values.label(get(thread)) for get in self._getters.values())
         if key not in self._rows:
             if len(self._free) <= (0 if busy else self._reserved):
                 self._crowded = True
@@ -47,13 +47,10 @@ class Groups:
     def review(self) -> None:
         """Expire groups, and give threads in `other` another chance."""
         rows = np.array(list(self.labels)[1:], int)
-        seen = np.max([tally.table[rows, SEEN] for tally in self.tallies], axis=0)
-        gone = rows[seen < time.monotonic() - self._expiry].tolist()
+        gone = rows[self.tally.counts[rows, ACTIVE] < time.monotonic() - self._expiry].tolist()
         for row in gone:
             del self._rows[tuple(self.labels.pop(row).values())]
         self._free += gone
         if gone or (self._crowded and self._free):
             self._crowded = False
-            for tally in self.tallies:
-                tally.table[gone] = 0
-                tally.reassign()
+            self.tally.reassign(gone)

@@ -6,6 +6,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 VERSION = 1
+MAX_ENDED = 4096  # tids in a message; the newest are kept
 
 
 def status_topic(host: str) -> str:
@@ -67,6 +68,7 @@ class Forecasts(Struct, gc=False):
     metric: str
     predictor: str
     threads: list[ThreadForecast]
+    ended: list[int] = []  # tids whose series ended before these samples
 
 
 class Workload(Struct, rename={"label": "class"}):

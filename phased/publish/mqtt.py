@@ -64,12 +64,18 @@ class Publisher(Link):
         return self.client is not None and (overdue or self.client.want_write())
 
     def offer(self, message: Forecasts) -> None:
-        self.dropped += message.metric in self._waiting
+        if replaced := self._waiting.get(message.metric):
+            self.dropped += 1
+            message.ended = (replaced.ended + message.ended)[-messages.MAX_ENDED :]
         self._waiting[message.metric] = message
         self.drained()
 
     def announce(self, change: Workload) -> None:
         self._send(messages.workload_topic(self._status.host), change, qos=1)
+        self.revise_classes()
+
+    def revise_classes(self) -> None:
+        """The retained message is out of date."""
         if not self._summary:
             self._summary = self._loop.call_later(_SUMMARY_SECONDS, self._summarise)
 
@@ -80,6 +86,8 @@ class Publisher(Link):
                 async with asyncio.timeout(patience):
                     while self._waiting and self.client:
                         await asyncio.sleep(0.005)
+                    self._classes = tuple  # or the broker would keep their names for ever
+                    self._summarise()
                     self._tell(client, self._offline())
                     await self._acknowledged.wait()
                     await self.disconnect()

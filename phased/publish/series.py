@@ -1,5 +1,6 @@
 """The forecasts as Prometheus series."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,19 +15,21 @@ from phased.forecast.forecaster import Forecaster
 from phased.publish import tally
 from phased.publish.exposition import Family, Labels, single
 from phased.publish.groups import OTHER, Groups
+from phased.publish.labels import HIDDEN
 from phased.settings import Settings
 
+Getter = Callable[[Thread], str]
 Series = Iterator[tuple[Labels, float]]
 
 GAUGE_SECONDS = 15  # a group with no sample for this long has no newest forecast to show
 EXPIRY_SECONDS = 300  # and after this its counters go, by when Prometheus has let go of them too
 
-_LABELS: dict[str, Callable[[Thread], str]] = {
+_LABELS: dict[str, Getter] = {
     "comm": lambda thread: thread.process,
     "unit": lambda thread: cgroups.unit(thread.cgroup),
     "container": lambda thread: cgroups.container(thread.cgroup),
 }
-_THREAD_LABELS: dict[str, Callable[[Thread], str]] = {
+_THREAD_LABELS: dict[str, Getter] = {
     "comm": lambda thread: thread.process,
     "thread": lambda thread: thread.comm,
     "pid": lambda thread: str(thread.pid),
@@ -65,7 +68,7 @@ class _Snapshot:
 
 def _snapshots(groups: Groups, rows: list[int]) -> list[_Snapshot]:
     labels: list[Labels] = [groups.labels[row] for row in rows]
-    whole = [_Snapshot(t.forecaster, labels, t.table[rows]) for t in groups.tallies]
+    whole = [_Snapshot(t.forecaster, labels, t.table[rows]) for t in groups.tally.metrics]
     return [snapshot.where(snapshot.sums[:, tally.SAMPLES] > 0) for snapshot in whole]
 
 
@@ -81,23 +84,38 @@ def _family(
 
 
 class ForecastSeries:
-    def __init__(self, batch: Batch, forecasters: Sequence[Forecaster], settings: Settings) -> None:
-        labels = {name: _LABELS[name] for name in ("comm", settings.group_by)}
+    def __init__(
+        self,
+        batch: Batch,
+        forecasters: Sequence[Forecaster],
+        settings: Settings,
+        hide_names: bool = False,
+    ) -> None:
+        def getters(chosen: dict[str, Getter]) -> dict[str, Getter]:
+            names = chosen.keys() & {"comm", "thread"} if hide_names else ()
+            return chosen | dict.fromkeys(names, lambda _: HIDDEN)
+
+        labels = getters({name: _LABELS[name] for name in ("comm", settings.group_by)})
         self.groups = Groups(batch, forecasters, labels, settings.max_groups, EXPIRY_SECONDS)
-        self._timed = CPU_TIME in batch.events
+        halves = [half for f in forecasters for half in (f.metric.numerator, f.metric.denominator)]
+        self._event_columns = {
+            event: tally.EVENTS + batch.events.index(event)
+            for event in (CPU_TIME, *halves)
+            if event in batch.events
+        }
         self._busiest = settings.thread_series
         self._threads = None
         if self._busiest:
             limit = settings.max_threads
-            self._threads = Groups(batch, forecasters, _THREAD_LABELS, limit, GAUGE_SECONDS)
+            self._threads = Groups(
+                batch, forecasters, getters(_THREAD_LABELS), limit, GAUGE_SECONDS
+            )
             self._cpu_before = np.zeros(limit + 1)
 
     @property
     def stages(self) -> list[Callable[[], None]]:
         """To be called with each batch."""
-        return [
-            t.add for groups in filter(None, [self.groups, self._threads]) for t in groups.tallies
-        ]
+        return [groups.tally.add for groups in filter(None, [self.groups, self._threads])]
 
     def review(self) -> None:
         """To be called every few seconds."""
@@ -126,11 +144,11 @@ class ForecastSeries:
             lambda s: s.by_predictor(tally.ERRORS),
         )
         yield Family(
-            "phased_events_total", "Counts in the samples; clocks are in ns.", self._events(every)
+            "phased_events_total", "Counts in the samples; clocks are in ns.", self._events()
         )
         phases = [
             ({"metric": t.forecaster.metric.name, "phase": str(phase)}, seconds)
-            for t in self.groups.tallies
+            for t in self.groups.tally.metrics
             for phase, seconds in enumerate(t.phase_seconds.tolist())
         ]
         yield Family("phased_phase_seconds_total", "CPU time by observed phase.", phases)
@@ -140,18 +158,19 @@ class ForecastSeries:
         if self._threads:
             yield from self._collect_threads(self._threads)
 
-    def _events(self, snapshots: list[_Snapshot]) -> Series:
-        sources = {CPU_TIME: (snapshots[0], tally.CPU_NS)} if self._timed else {}
-        for snapshot in snapshots:
-            metric = snapshot.forecaster.metric
-            sources.setdefault(metric.numerator, (snapshot, tally.NUMERATOR))
-            sources.setdefault(metric.denominator, (snapshot, tally.DENOMINATOR))
-        for event, (snapshot, index) in sources.items():
-            yield from snapshot.column(index, event=event)
+    def _events(self) -> Series:
+        rows = list(self.groups.labels)
+        labels, counts = list(self.groups.labels.values()), self.groups.tally.counts[rows]
+        return (
+            ({**group, "event": event}, count)
+            for event, column in self._event_columns.items()
+            for group, count in zip(labels, counts[:, column].tolist(), strict=True)
+            if not math.isnan(count)
+        )
 
     def _collect_threads(self, threads: Groups) -> Iterator[Family]:
         """Those that used the most CPU time since the last snapshot."""
-        cpu = threads.tallies[0].table[:, tally.CPU_NS].copy()
+        cpu = threads.tally.counts[:, tally.CPU_NS].copy()
         used = np.where(cpu >= self._cpu_before, cpu - self._cpu_before, cpu)
         self._cpu_before, used[OTHER] = cpu, 0
         active = np.flatnonzero(used)

@@ -1,9 +1,11 @@
 """What the pipeline asks of a source."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from phased.batch import Batch
+from phased.perf.group import Counters
 
 
 @dataclass(slots=True)
@@ -14,11 +16,14 @@ class Losses:
     gaps: int = 0  # stretches of counts that belong to no single thread
     evicted: int = 0  # threads forgotten to make room for more active ones
     unwatched: int = 0  # threads that could not be opened, for lack of descriptors or memory
+    unseen: int = 0  # threads that ended too soon to be opened or checked, or were set-uid
 
 
 class Source(ABC):
     name: str  # "per-cpu", "per-thread" or "replay"
     batch: Batch
+    counters: Counters | None = None  # None in a replay
+    top_hz: Sequence[float] = ()  # each CPU's top frequency; 0 if unknown
     finished = False  # set by the poll that delivers the last samples
 
     @abstractmethod
@@ -28,6 +33,10 @@ class Source(ABC):
     def busiest(self) -> list[int]:
         """The live processes that used noticeable CPU time since the last call, busiest first."""
         return []
+
+    def excludes(self, pid: int, name: str) -> bool:
+        """Whether `exclude` now covers this living process."""
+        return False
 
     def losses(self) -> Losses:
         return Losses()

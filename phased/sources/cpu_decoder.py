@@ -6,20 +6,26 @@ timer: at a tick only the CPUs that are running a thread are read, and idle ones
 
 import cython
 from cython.cimports.phased.perf.clock import monotonic_ns
-from cython.cimports.phased.perf.layout import ENABLED, LEADER
+from cython.cimports.phased.perf.layout import ENABLED
 from cython.cimports.phased.perf.meter import Meter
 from cython.cimports.phased.perf.ring import Ring
 from cython.cimports.phased.sources.windows import Windows
 
 from phased.perf import abi
+from phased.sources.cgroup_ids import CgroupIds
+from phased.sources.targets import Targets
 
-# Samples are (header, pid and tid, time, reading); other records end in (pid and tid, time).
+# Samples are (header, pid and tid, time, reading, perhaps a cgroup's id). Other records end in
+# (pid and tid, time).
 SAMPLE_TYPE = abi.Sample.TID | abi.Sample.TIME
 _READING = cython.declare(cython.uint, 3)
 
 _SAMPLE = cython.declare(cython.uint, abi.Record.SAMPLE)
 _SWITCH = cython.declare(cython.uint, abi.Record.SWITCH_CPU_WIDE)
 _COMM = cython.declare(cython.uint, abi.Record.COMM)
+_FORK = cython.declare(cython.uint, abi.Record.FORK)
+_EXIT = cython.declare(cython.uint, abi.Record.EXIT)
+_CGROUP = cython.declare(cython.uint, abi.Record.CGROUP)
 _LOST = cython.declare(cython.uint, abi.Record.LOST)
 _THROTTLE = cython.declare(cython.uint, abi.Record.THROTTLE)
 _OUT = cython.declare(cython.uint, abi.MISC_SWITCH_OUT)
@@ -63,13 +69,25 @@ class Cpu:
 class CpuDecoder:
     cpus = cython.declare(list, visibility="readonly")
     blinded = cython.declare(cython.bint, visibility="public")  # whether any CPU is `blind`
+    exited = cython.declare(cython.bint, visibility="public")  # set when a watched thread does
     _windows: Windows
     _heap: list[Cpu]
+    _cgroup_ids: CgroupIds | None
+    _targets: Targets | None
+    _held: cython.int
 
-    def __init__(self, windows: Windows) -> None:
+    def __init__(
+        self,
+        windows: Windows,
+        cgroup_ids: CgroupIds | None = None,
+        targets: Targets | None = None,
+        held: int = 0,
+    ) -> None:
+        """With `targets`, no other process is watched. `held` joins them at its exec."""
         self.cpus = []
         self._windows = windows
         self._heap = []
+        self._cgroup_ids, self._targets, self._held = cgroup_ids, targets, held
 
     def tick(self) -> None:
         """Bring every running thread's counts up to now."""
@@ -77,14 +95,14 @@ class CpuDecoder:
         overtaken: cython.bint = False
         self.drain()
         for cpu in self.cpus:
-            if cpu.tid <= 0:
+            if cpu.tid <= 0 or not self._watches(cpu.pid):
                 continue
             if not cpu.meter.fetch():
                 cpu.tid, cpu.based = 0, False  # it went offline, which dissolves the group
             elif cpu.ring.moved():
                 overtaken = True  # by a switch, whose sample is as fresh and is in order
             else:
-                self._settle(cpu, monotonic_ns(), 0)
+                self._settle(cpu, monotonic_ns(), 0, 0)
                 cpu.runs = 1
         if overtaken:
             self.drain()
@@ -120,7 +138,7 @@ class CpuDecoder:
         ring: Ring = cpu.ring
         if ring.kind == _SWITCH:
             if ring.misc & _OUT:
-                self._charge_time(cpu, cpu.time_ns)  # if no sample came first
+                self._charge_time(cpu, cpu.time_ns, 0)  # if no sample came first
                 cpu.tid = 0
             else:
                 cpu.enter(ring.word(ring.length - 2))
@@ -128,12 +146,34 @@ class CpuDecoder:
                 cpu.runs += 1
         elif ring.kind == _SAMPLE:
             self._sampled(cpu)
-        else:
-            if ring.kind in (_LOST, _THROTTLE):
-                self._lose_track(cpu, cpu.time_ns)
-            elif ring.kind == _COMM and ring.misc & _EXEC and cpu.tid > 0:
-                cpu.enter(ring.word(1))  # a thread that execs takes its leader's tid
+        elif ring.kind in (_LOST, _THROTTLE):
+            self._lose_track(cpu, cpu.time_ns)
             self._windows.note(ring, cpu.time_ns)
+        elif ring.kind in (_FORK, _COMM, _EXIT):
+            self._life_changed(cpu)
+        elif ring.kind == _CGROUP and self._cgroup_ids is not None:
+            self._cgroup_ids.add(ring.word(1), ring.text(2))
+
+    @cython.cfunc
+    def _life_changed(self, cpu: Cpu) -> cython.void:
+        ring: Ring = cpu.ring
+        pid: cython.int = cython.cast(cython.int, ring.word(1))
+        executed: cython.bint = ring.kind == _COMM and ring.misc & _EXEC != 0
+        if executed and cpu.tid > 0:
+            cpu.enter(ring.word(1))  # a thread that execs takes its leader's tid
+        if self._targets is not None and pid > 0:
+            if executed and pid == self._held:
+                self._targets.add(pid)
+                self._held = 0
+            elif ring.kind == _FORK and pid == cython.cast(cython.int, ring.word(2)):
+                self._targets.forked(pid, ring.word(1) >> 32, cpu.time_ns)
+        if self._watches(pid):
+            self.exited |= ring.kind == _EXIT
+            self._windows.note(ring, cpu.time_ns)
+
+    @cython.cfunc
+    def _watches(self, pid: cython.int) -> cython.bint:
+        return self._targets is None or pid in self._targets.members
 
     @cython.cfunc
     def _sampled(self, cpu: Cpu) -> cython.void:
@@ -148,27 +188,34 @@ class CpuDecoder:
         else:
             if tid > 0 and tid != cpu.tid:
                 cpu.tid = 0  # its arrival was not seen
-            self._settle(cpu, cpu.time_ns, 1)
+            after: cython.uint = _READING + cpu.meter.length
+            self._settle(
+                cpu, cpu.time_ns, 1, cpu.ring.word(after) if cpu.ring.length > after else 0
+            )
             cpu.tid = cpu.runs = 0
 
     @cython.cfunc
-    def _settle(self, cpu: Cpu, time_ns: cython.longlong, switches: cython.int) -> cython.void:
+    def _settle(
+        self, cpu: Cpu, time_ns: cython.longlong, switches: cython.int, cgroup_id: cython.ulonglong
+    ) -> cython.void:
         """Give the counts since the last reading to the running thread, if they are its alone."""
         meter: Meter = cpu.meter
         meter.accept()
         cpu_ns: cython.longlong = meter.delta(ENABLED)
-        if not cpu.based or cpu.runs != 1 or meter.delta(LEADER) != switches or cpu_ns < 0:
+        if not cpu.based or cpu.runs != 1 or meter.switches() != switches or cpu_ns < 0:
             # Switches went unsampled, as while the group is multiplexed out: only time is known.
-            self._charge_time(cpu, time_ns)
-        elif cpu.tid > 0:
-            self._windows.charge(cpu.pid, cpu.tid, cpu.number, time_ns, cpu_ns, meter)
+            self._charge_time(cpu, time_ns, cgroup_id)
+        elif cpu.tid > 0 and self._watches(cpu.pid):
+            self._windows.charge(cpu.pid, cpu.tid, cpu.number, time_ns, cpu_ns, meter, cgroup_id)
         cpu.based, cpu.since_ns = True, time_ns
 
     @cython.cfunc
-    def _charge_time(self, cpu: Cpu, time_ns: cython.longlong) -> cython.void:
-        if cpu.tid > 0 and time_ns > cpu.since_ns:
+    def _charge_time(
+        self, cpu: Cpu, time_ns: cython.longlong, cgroup_id: cython.ulonglong
+    ) -> cython.void:
+        if cpu.tid > 0 and time_ns > cpu.since_ns and self._watches(cpu.pid):
             self._windows.charge(
-                cpu.pid, cpu.tid, cpu.number, time_ns, time_ns - cpu.since_ns, None
+                cpu.pid, cpu.tid, cpu.number, time_ns, time_ns - cpu.since_ns, None, cgroup_id
             )
 
     @cython.cfunc

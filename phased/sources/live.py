@@ -1,17 +1,24 @@
 """What the two live samplers share: the thread table, and the pace of the ticks."""
 
+import logging
 import select
 from abc import abstractmethod
 from asyncio import AbstractEventLoop
+from pathlib import Path
 
 import cython
 from cython.cimports.phased.perf.clock import monotonic_ns, time_ns
 from cython.cimports.phased.sources.windows import Windows
 
+from phased import cpufreq
 from phased.batch import PERIOD_NS
-from phased.perf.events import Counters
+from phased.errors import PhasedError
+from phased.perf import probe
+from phased.perf.group import Counters
 from phased.sources.base import Losses, Source
 from phased.sources.names import Names
+
+log = logging.getLogger(__name__)
 
 _BUSY_PERIOD = cython.declare(cython.longlong, PERIOD_NS)
 _IDLE_PERIOD = cython.declare(cython.longlong, 85_000_000)  # while no thread is busy
@@ -21,12 +28,16 @@ _UPKEEP = cython.declare(cython.longlong, 1_000_000_000)
 
 
 class LiveSource(Source):
+    counters: Counters
+
     def __init__(
         self, loop: AbstractEventLoop, counters: Counters, names: Names, max_threads: int
     ) -> None:
         self._loop = loop
-        self._counters = counters
-        self._windows = Windows(counters.events, max_threads, names)
+        self.counters = counters
+        self.top_hz = cpufreq.top_hz(Path("/sys"))
+        self._names = names
+        self._windows = Windows(counters, max_threads, names)
         self.batch = self._windows.batch
         self._upkeep_ns = self._asked_ns = monotonic_ns()
         self._busy_ns = 0  # until the first tick, after which ticks start fast
@@ -37,6 +48,8 @@ class LiveSource(Source):
         if monotonic_ns() - upkeep_ns >= _UPKEEP:
             self._upkeep_ns = monotonic_ns()
             self._upkeep()
+            if self.counters.taken and windows.has_counted:
+                self._check_pmu()
         now_ns: cython.longlong = monotonic_ns()
         # Windows are timed by the monotonic clock, so a step of the wall clock moves only stamps.
         unix_offset_ns: cython.longlong = time_ns() - monotonic_ns()
@@ -52,8 +65,24 @@ class LiveSource(Source):
             max(PERIOD_NS, int(_NOTICEABLE * (self._asked_ns - before_ns)))
         )
 
+    def excludes(self, pid: int, name: str) -> bool:
+        return self._names.excludes_process(pid, name)
+
     def losses(self) -> Losses:
-        return Losses(self._windows.lost, self._windows.gaps, self._windows.evicted)
+        windows = self._windows
+        return Losses(windows.lost, windows.gaps, windows.evicted, unseen=self._names.unchecked)
+
+    def _check_pmu(self) -> None:
+        """The kernel has put our counters on a PMU that was taken at the start. Are they sound?"""
+        try:
+            self.counters = probe.check_pmu(self.counters, self.name == "per-cpu")
+        except PhasedError:  # out of descriptors, for now
+            return
+        if self.counters.no_pmu:
+            log.warning("%s: ipc is not forecast", self.counters.no_pmu)
+        elif not self.counters.taken:
+            log.info("the hardware counters are free: forecasting ipc")
+            self._windows.withholding = False
 
     @abstractmethod
     def _tick(self) -> None:

@@ -1,7 +1,6 @@
 """Sampling chosen processes, or a user's own, with counters and rings for each thread."""
 
 import errno
-import fcntl
 import logging
 import mmap
 import os
@@ -16,15 +15,14 @@ from dataclasses import dataclass, replace
 from phased.errors import PhasedError
 from phased.perf import abi
 from phased.perf.abi import Flag, Record
-from phased.perf.events import Counters
-from phased.perf.group import explain_limit, open_group, open_owned, software
+from phased.perf.group import Counters, explain_limit, open_group, open_owned, software
 from phased.perf.meter import Meter
-from phased.perf.procfs import Proc
 from phased.perf.ring import Ring
 from phased.sources.base import Losses
+from phased.sources.forks import Forks
 from phased.sources.live import LiveSource, hung_up
 from phased.sources.names import Names
-from phased.sources.targets import Targets
+from phased.sources.targets import Targets, process_of
 from phased.sources.thread_decoder import SAMPLE_TYPE, ThreadDecoder, Watch
 
 log = logging.getLogger(__name__)
@@ -34,18 +32,18 @@ LOCKED_PER_THREAD = 4 * mmap.PAGESIZE  # two rings of a page, each with a page o
 _BUDGET_NS = 3_000_000  # of a tick, for attaching to threads that a scan has found
 _RESCAN_NS = 20_000_000
 _IDLE_NS = 2_000_000_000  # a thread that has not run for this long gives way to one that has
+_FORK_DESCRIPTORS = 1024  # at most, and an eighth of all
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EPERM)
 
 
 def descriptors_per_thread(counters: Counters) -> int:
-    return 3 + len(counters.cores) * (1 + len(counters.events))
+    return 3 + len(counters.codes) * (1 + len(counters.events))
 
 
 @dataclass(slots=True)
 class _Attached:
     watch: Watch
-    life: Ring  # its forks, names and exit; each wakes us at once
-    fd: int
+    fd: int  # of its life's ring, whose every record wakes us at once
     owner: ExitStack
     held: bool  # still our own fork, whose counters start at its exec
 
@@ -64,35 +62,51 @@ class PerThread(LiveSource):
     ) -> None:
         """Watch `pids` and `held`, which is yet to exec, with their descendants."""
         super().__init__(loop, counters, names, max_threads)
-        self._proc = Proc()
-        self._decoder = ThreadDecoder(self._windows)
+        self._proc = names.proc
+        self._decoder = ThreadDecoder(self._windows, self._life_changed)
         self._attached: dict[int, _Attached] = {}
         self._found: deque[tuple[int, int]] = deque()
         self._waiting: dict[tuple[int, int], int] = {}  # for room, with their CPU time so far
-        self._unwatched = self._displaced = self._scan_ns = 0
+        self._forbidden: set[tuple[int, int]] = set()  # they run a set-uid or set-gid program
+        # A fork is announced twice, so those that are over are remembered for a second or two.
+        self._gone: tuple[set[int], set[int]] = (set(), set())
+        self._said: set[str] = set()
+        self._unwatched = self._unseen = self._displaced = self._scan_ns = 0
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS
-        self._room = min(max_threads, max(descriptors // descriptors_per_thread(counters), 1))
-        self._full = explain_limit(OSError(errno.EMFILE, ""))  # why there is no more room
-        if self._room == max_threads:
-            self._full = "raise max_threads."
+        self._forks = Forks(loop, self._forked, min(descriptors // 8, _FORK_DESCRIPTORS))
 
         roots = {self._attach_root(pid) for pid in pids}
         if held:
             roots.add(self._attach_root(held, held=True))
         self._finite = bool(pids) and not held  # a command's end is for its parent to tell
-        self._targets = Targets(roots, self._proc)
+        self._targets = Targets(roots or None, self._proc)
         self._scan()
+        for tid in [*self._attached, *(tid for _, tid in self._found)] if roots else ():
+            self._forks.add(tid)
+
+        descriptors -= self._forks.used
+        self._room = min(max_threads, max(descriptors // descriptors_per_thread(counters), 1))
+        self._full = explain_limit(OSError(errno.EMFILE, ""))  # why there is no more room
+        if self._room == max_threads:
+            self._full = "raise max_threads."
 
     def losses(self) -> Losses:
         losses = super().losses()
-        return replace(losses, evicted=losses.evicted + self._displaced, unwatched=self._unwatched)
+        return replace(
+            losses,
+            evicted=losses.evicted + self._displaced,
+            unwatched=self._unwatched,
+            unseen=losses.unseen + self._unseen,
+        )
 
     def close(self) -> None:
+        self._forks.close()
         while self._attached:
             self._attached.popitem()[1].owner.close()
 
     def _tick(self) -> None:
         now = time.monotonic_ns()
+        self._forks.drain()
         if self._targets.unsure and now >= self._scan_ns and not self._found:
             self._scan()
         while self._found and time.monotonic_ns() - now < _BUDGET_NS:
@@ -101,7 +115,7 @@ class PerThread(LiveSource):
             self._busy_ns = now
         self._decoder.tick()
         if self._finite and not (self._attached or self._found or self._targets.unsure):
-            self.finished = not self._waiting
+            self.finished = not self._targets.any_alive()
 
     def _scan(self) -> None:
         start = time.monotonic_ns()
@@ -112,7 +126,12 @@ class PerThread(LiveSource):
         self._scan_ns = end + max(_RESCAN_NS, 50 * (end - start))  # at most 2% of a core
 
     def _upkeep(self) -> None:
-        if not self._targets.rooted and not self._found:
+        self._gone = (set(), self._gone[0])
+        self._forbidden = {thread for thread in self._forbidden if self._lives(*thread)}
+        if self._targets.rooted:  # a set-uid program may start or become an ordinary one
+            for pid, _ in self._forbidden:
+                self._targets.add(pid)
+        elif not self._found:
             self._scan()
         if self._waiting:
             self._admit_active()
@@ -146,18 +165,17 @@ class PerThread(LiveSource):
         return True
 
     def _attach_root(self, tid: int, held: bool = False) -> int:
-        pid = self._proc.leader(tid)
+        pid = process_of(tid, self._proc)
         try:
-            self._attach(pid or tid, tid, held)
+            self._attach(pid, tid, held)
         except ProcessLookupError:
-            if pid is None or len(self._proc.tids(pid)) < 2:  # others may outlive the first thread
-                raise PhasedError(f"there is no running process {tid}.") from None
+            pass  # others outlive the first thread
         except OSError as error:
             reason = "it belongs to another user, or is privileged.\nRun as root."
             if error.errno != errno.EACCES:
                 reason = explain_limit(error)
             raise PhasedError(f"cannot watch process {tid}: {reason}") from None
-        return pid or tid
+        return pid
 
     def _follow(self, pid: int, tid: int) -> None:
         if tid in self._attached or (pid, tid) in self._waiting:
@@ -165,10 +183,12 @@ class PerThread(LiveSource):
         if len(self._attached) < self._room:
             try:
                 self._attach(pid, tid)
+                self._forbidden.discard((pid, tid))
                 return
             except OSError as error:
                 if error.errno not in _EXHAUSTED:
-                    return  # gone already, or a set-uid program
+                    self._miss(pid, tid, forbidden=error.errno == errno.EACCES)
+                    return
                 self._room, self._full = max(len(self._attached), 1), explain_limit(error)
         if not self._unwatched:
             log.warning("watching only the %d most active threads: %s", self._room, self._full)
@@ -179,66 +199,90 @@ class PerThread(LiveSource):
             else:
                 self._waiting[pid, tid] = stat.cpu_ticks
 
+    def _miss(self, pid: int, tid: int, forbidden: bool) -> None:
+        """Count a thread that cannot be seen, and say why the first time."""
+        if (pid, tid) in self._forbidden or any(tid in gone for gone in self._gone):
+            return
+        if forbidden:
+            self._forbidden.add((pid, tid))
+            why = "run a set-uid or set-gid program, or forbid tracing"
+        else:
+            self._gone[0].add(tid)
+            why = "end before their counters are open"
+        self._unseen += 1
+        if why not in self._said:
+            self._said.add(why)
+            log.warning("cannot see threads that %s. As root, the per-CPU sampler sees them", why)
+
     def _attach(self, pid: int, tid: int, held: bool = False) -> None:
         if tid in self._attached:
             return
-        counters = self._counters
-        common = counters.exclusions | Flag.WATERMARK
+        counters = self.counters
         with ExitStack() as owner:
-            records = Flag.TASK | Flag.COMM | Flag.COMM_EXEC
-            attr = software(abi.SW_DUMMY, common | records, wakeup_watermark=1)
+            records = Flag.TASK | Flag.COMM | Flag.COMM_EXEC | Flag.WATERMARK
+            attr = software(abi.SW_DUMMY, counters.exclusions | records, wakeup_watermark=1)
             fd = open_owned(owner, attr, tid=tid)
             life = Ring(abi.map_ring(fd, mmap.PAGESIZE))
-            switches = _switch_ring(tid, common)
+            switches = Ring(open_switch_ring(tid, counters))
             meters = []
-            for core in counters.cores:
-                leader = software(abi.SW_DUMMY, Flag.ENABLE_ON_EXEC if held else 0)
-                group = open_group(owner, leader, counters, core, tid=tid)
+            for core in counters.codes:
+                group = open_group(owner, counters, core, on_exec=held, tid=tid)
                 if not held:
-                    fcntl.ioctl(group, abi.IOC_ENABLE)
-                meters.append(Meter(group, len(counters.events)))
+                    group.enable()
+                meters.append(Meter(group.fd, len(counters.events), group.absent))
             stat = self._proc.stat(pid, tid)
             name, parent = (stat.name, stat.parent) if stat else (None, 0)
             self._windows.begin(pid, tid, time.monotonic_ns(), parent, name)
-            watch = Watch(pid, tid, stat.cpu if stat else -1, switches, meters)
+            watch = Watch(pid, tid, stat.cpu if stat else -1, life, switches, meters)
             self._decoder.add(watch, running=stat is None or stat.is_running)
             owner.callback(self._decoder.remove, watch)
             owner.callback(self._loop.remove_reader, fd)
-            self._attached[tid] = attached = _Attached(watch, life, fd, owner.pop_all(), held)
-        self._loop.add_reader(fd, self._life_changed, attached)
+            self._attached[tid] = _Attached(watch, fd, owner.pop_all(), held)
+        self._loop.add_reader(fd, self._life_changed, watch)
         # Registering polls the event, which swallows the wake-up of a record that is already there.
         if life.moved():
-            self._loop.call_soon(self._life_changed, attached)
+            self._loop.call_soon(self._life_changed, watch)
 
-    def _life_changed(self, attached: _Attached) -> None:
-        watch, ring = attached.watch, attached.life
-        if self._attached.get(watch.tid) is not attached:
+    def _life_changed(self, watch: Watch) -> None:
+        attached, ring = self._attached.get(watch.tid), watch.life
+        if attached is None or attached.watch is not watch:
             return
-        exited = not ring.begin() and hung_up(attached.fd)
+        exited, exit_ns = not ring.begin() and hung_up(attached.fd), 0
         while ring.advance():
             if ring.kind == Record.FORK:
                 self._forked(ring.word(1) & 0xFFFFFFFF, ring.word(2) & 0xFFFFFFFF)
             elif ring.kind == Record.EXIT:
-                exited = True
+                exited, exit_ns = True, ring.word(3)
             else:
                 if ring.kind == Record.COMM and ring.misc & abi.MISC_COMM_EXEC:
                     self._executed(attached)
                 self._windows.note(ring, time.monotonic_ns())
         if ring.overflowed:
-            self._targets.forked(watch.pid)
-        if exited:
-            self._detach(attached)
+            self._targets.add(watch.pid)
+        if not exited:
+            return
+        self._detach(attached, exit_ns)
+        if self._lives(watch.pid, watch.tid):  # it has started a set-uid program
+            self._follow(watch.pid, watch.tid)
+            self._forks.add(watch.tid)
+        else:
+            self._gone[0].add(watch.tid)
+
+    def _lives(self, pid: int, tid: int) -> bool:
+        if stat := self._proc.stat(pid, tid):
+            return not stat.is_exiting
+        return tid == pid and not self._proc.has_ended(pid)  # `hidepid` hides a set-uid program
 
     def _forked(self, pid: int, tid: int) -> None:
         if tid in self._attached and hung_up(self._attached[tid].fd):
-            self._detach(self._attached[tid])  # the tid's last holder
-        self._targets.forked(pid)
+            self._life_changed(self._attached[tid].watch)  # or the tid's last holder
+        self._targets.add(pid)
         self._follow(pid, tid)
 
     def _executed(self, attached: _Attached) -> None:
         watch = attached.watch
         if not attached.held:
-            self._decoder.read(watch)
+            self._decoder.read(watch, 0)
         attached.held = False
         if watch.tid != watch.pid:  # a thread that execs takes its leader's tid
             if leader := self._attached.get(watch.pid):
@@ -247,19 +291,20 @@ class PerThread(LiveSource):
             self._attached[watch.pid] = self._attached.pop(watch.tid)
             watch.tid = watch.pid
 
-    def _detach(self, attached: _Attached) -> None:
-        self._decoder.read(attached.watch)
+    def _detach(self, attached: _Attached, exit_ns: int = 0) -> None:
+        self._decoder.read(attached.watch, exit_ns)
         self._windows.end(attached.watch.tid)
         del self._attached[attached.watch.tid]
         attached.owner.close()
 
 
-def _switch_ring(tid: int, flags: int) -> Ring:
+def open_switch_ring(tid: int, counters: Counters) -> mmap.mmap:
     """Mapped read-only, so that the kernel overwrites it. The mapping keeps the event alive."""
+    flags = counters.exclusions | Flag.WATERMARK
     flags |= Flag.CONTEXT_SWITCH | Flag.SAMPLE_ID_ALL | Flag.WRITE_BACKWARD
     attr = software(abi.SW_DUMMY, flags, sample_type=SAMPLE_TYPE, wakeup_watermark=mmap.PAGESIZE)
     fd = abi.open_event(attr, tid=tid)
     try:
-        return Ring(mmap.mmap(fd, 2 * mmap.PAGESIZE, prot=mmap.PROT_READ))
+        return mmap.mmap(fd, 2 * mmap.PAGESIZE, prot=mmap.PROT_READ)
     finally:
         os.close(fd)

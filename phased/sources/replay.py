@@ -47,6 +47,7 @@ class Replay(Source):
         with ExitStack() as stack:
             stream = stack.enter_context(stream_counters(path))
             self.recorded = stream.recorded  # only a recording may default to `utilization`
+            self.top_hz = stream.top_hz
             self.batch = Batch(stream.events, _CAPACITY)
             self._blocks = stream.blocks
             if not self._next_block():

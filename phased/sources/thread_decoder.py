@@ -4,6 +4,8 @@ Each thread has a small ring of its switches, which the kernel overwrites. Only 
 matters: it says that the thread has run, where, and whether it still does.
 """
 
+from collections.abc import Callable
+
 import cython
 from cython.cimports.phased.perf.clock import monotonic_ns
 from cython.cimports.phased.perf.layout import ENABLED
@@ -31,25 +33,30 @@ class Watch:
     running: cython.bint
     hot: cython.bint
     index: cython.Py_ssize_t  # in the list of all watches; -1 once removed
+    life = cython.declare(Ring, visibility="readonly")  # its forks, names and exit
     switches: Ring
     meters: list[Meter]  # one per kind of core
 
-    def __init__(self, pid: int, tid: int, cpu: int, switches: Ring, meters: list[Meter]) -> None:
+    def __init__(
+        self, pid: int, tid: int, cpu: int, life: Ring, switches: Ring, meters: list[Meter]
+    ) -> None:
         self.pid, self.tid, self.cpu = pid, tid, cpu
-        self.switches, self.meters = switches, meters
+        self.life, self.switches, self.meters = life, switches, meters
 
 
 @cython.final
 @cython.cclass
 class ThreadDecoder:
     _windows: Windows
+    _life_changed: Callable[[Watch], None]
     _all: list[Watch]
     _hot: list[Watch]
     _cursor: cython.Py_ssize_t
     _ticked_ns: cython.longlong
 
-    def __init__(self, windows: Windows) -> None:
-        self._windows = windows
+    def __init__(self, windows: Windows, life_changed: Callable[[Watch], None]) -> None:
+        """`life_changed` must take in a thread's waiting records, which may tell of its exit."""
+        self._windows, self._life_changed = windows, life_changed
         self._all, self._hot = [], []
 
     def add(self, watch: Watch, running: bool) -> None:
@@ -71,10 +78,12 @@ class ThreadDecoder:
         self._find_woken(min(now_ns - self._ticked_ns, _ROUND_NS))
         self._ticked_ns = now_ns
         for watch in self._hot:
+            if watch.index >= 0 and watch.life.moved():
+                self._life_changed(watch)
             if watch.index < 0:
                 continue
             if watch.running or watch.switches.moved():
-                self.read(watch)
+                self.read(watch, 0)
             watch.hot = now_ns - watch.active_ns < _HOT_NS
             if watch.hot:
                 self._hot[kept] = watch
@@ -82,7 +91,8 @@ class ThreadDecoder:
         del self._hot[kept:]
 
     @cython.ccall
-    def read(self, watch: Watch) -> cython.void:
+    def read(self, watch: Watch, exit_ns: cython.longlong) -> cython.void:
+        """`exit_ns` is when the thread ended, or 0."""
         meter: Meter
         timed: cython.bint = True  # every group is enabled for all the CPU time: take it once
         ring: Ring = watch.switches
@@ -98,7 +108,9 @@ class ThreadDecoder:
                     return
                 watch.active_ns = monotonic_ns()
                 time_ns: cython.longlong = watch.active_ns if watch.running else ring.word(1)
-                self._windows.charge(watch.pid, watch.tid, watch.cpu, time_ns, cpu_ns, meter)
+                self._windows.charge(
+                    watch.pid, watch.tid, watch.cpu, exit_ns or time_ns, cpu_ns, meter, 0
+                )
             timed = False
 
     @cython.cfunc

@@ -6,16 +6,17 @@ at a tick, which is what makes a sample young when it is published.
 
 import os
 from collections import Counter
-from collections.abc import Sequence
 
 import cython
 from cython.cimports.libc.math import NAN
-from cython.cimports.phased.perf.layout import COUNTS, RUNNING
+from cython.cimports.phased.perf.layout import RUNNING, PerEvent
 from cython.cimports.phased.perf.meter import Meter
 from cython.cimports.phased.perf.ring import Ring
 
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
 from phased.perf import abi
+from phased.perf.group import Counters
+from phased.perf.meter import MAX_EVENTS
 from phased.perf.procfs import decode_name
 from phased.sources.names import Names
 
@@ -24,7 +25,7 @@ _WALL_LIMIT = cython.declare(cython.longlong, 100_000_000)  # for a thread that 
 _SECOND = cython.declare(cython.longlong, 1_000_000_000)
 _NAME_LIFE = cython.declare(cython.longlong, 10 * _SECOND)
 _DORMANT = cython.declare(cython.longlong, 60 * _SECOND)  # asleep this long, it is forgotten
-_KTHREADD = cython.declare(cython.int, 2)
+_KTHREADD = 2  # in the first PID namespace
 
 _LOST = cython.declare(cython.uint, abi.Record.LOST)
 _COMM = cython.declare(cython.uint, abi.Record.COMM)
@@ -35,6 +36,8 @@ _EXEC = cython.declare(cython.uint, abi.MISC_COMM_EXEC)
 
 class Window:
     """One thread between its birth or exec and its end. Times are CLOCK_MONOTONIC."""
+
+    counts: PerEvent
 
     def __init__(
         self, slot: cython.int, pid: cython.int, tid: cython.int, time_ns: cython.longlong
@@ -47,10 +50,10 @@ class Window:
         self.woke_ns = 0  # the start of this window's first slice
         self.named_ns = 0  # 0 while the name is due
         self.cpu_ns = self.running_ns = 0  # on a CPU, and with its counters on the PMU
-        self.counts = [0.0] * 8
+        self.cgroup_id = 0  # at the end of its newest slice, if a sample said
         self.spent_ns = 0  # CPU time since `busiest`
         self.activity = 0  # CPU time, halved every second
-        self.is_open = self.ending = self.admitted = False
+        self.is_open = self.executed = self.ending = self.admitted = False
         self.comm: str | None = None
         self.thread: Thread | None = None
 
@@ -60,14 +63,22 @@ def _worth(window: Window) -> int:
 
 
 class Windows:
-    def __init__(self, events: Sequence[str], capacity: int, names: Names) -> None:
+    def __init__(self, counters: Counters, capacity: int, names: Names) -> None:
+        if len(events := counters.events) > MAX_EVENTS:
+            raise ValueError(f"a sample has at most {MAX_EVENTS} events")
         self.batch = batch = Batch((CPU_TIME, WALL_TIME, *events), capacity)
         self._slots, self._cpus, self._ends = batch.slot, batch.cpu, batch.end_ns
         self._counts = batch.counts
         self._events = len(events)
         self._capacity = capacity
         self._names = names
+        self._filters_cgroups = names.filters_cgroups
         self._own_pid = os.getpid()
+        stat = names.proc.stat(_KTHREADD, _KTHREADD)
+        self._kthreadd = _KTHREADD if stat and stat.is_kernel else -1
+        self._unproven = sum([1 << events.index(name) for name in counters.unproven])
+        self.withholding = counters.taken  # all counts, until the PMU has been checked
+        self.has_counted = False  # whether the counters have ever been on the PMU
         self._by_tid: dict[int, Window] = {}
         self._by_slot: list[Window | None] = []
         self._free: list[int] = []
@@ -84,6 +95,7 @@ class Windows:
         time_ns: cython.longlong,
         cpu_ns: cython.longlong,
         meter: Meter | None,
+        cgroup_id: cython.ulonglong,
     ) -> cython.void:
         """Add a slice of CPU time, and the meter's delta if the counts for it are known."""
         event: cython.int
@@ -98,14 +110,14 @@ class Windows:
             for event in range(self._events):
                 window.counts[event] = 0
             self._open.append(window)
-        window.cpu, window.last_ns = cpu, time_ns
+        window.cpu, window.last_ns, window.cgroup_id = cpu, time_ns, cgroup_id
         window.cpu_ns += cpu_ns
         if meter is None:
             self.gaps += self._events > 0
             return
         window.running_ns += meter.delta(RUNNING)
         for event in range(self._events):
-            window.counts[event] += meter.delta(COUNTS + event)
+            window.counts[event] += meter.count(event)
 
     def note(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
         """Take in a record about a thread's life, or about lost records."""
@@ -115,9 +127,7 @@ class Windows:
         elif ring.kind == _COMM:
             self._renamed(ring, time_ns)
         elif ring.kind == _EXIT:
-            tid: cython.int = cython.cast(cython.int, ring.word(2))
-            if tid > 0:
-                self._window(cython.cast(cython.int, ring.word(1)), tid, time_ns).ending = True
+            self._exited(ring, time_ns)
         elif ring.kind == _LOST:
             self.lost += ring.word(2) & 0xFFFFFFFF
             for window in self._by_slot:
@@ -156,6 +166,8 @@ class Windows:
         busy: cython.bint = False
         if now_ns - self._swept_ns >= _SECOND:
             self._sweep(now_ns)
+        if self._filters_cgroups:
+            self._names.forget()
         if self.batch.ended or self.batch.named:
             self.batch.clear()
         for slot in self._ended:
@@ -166,8 +178,11 @@ class Windows:
         for window in self._open:
             if not window.is_open:
                 continue  # evicted
-            end_ns: cython.longlong = max(now_ns, window.last_ns)
-            age: cython.longlong = max(end_ns - window.woke_ns, window.cpu_ns)
+            # A thread that has ended has no time after its last slice.
+            end_ns: cython.longlong = (
+                window.last_ns if window.ending else max(now_ns, window.last_ns)
+            )
+            age: cython.longlong = max(now_ns - window.woke_ns, window.cpu_ns)
             # Full, if at its present pace it would be further from the period at the next tick.
             full: cython.bint = window.cpu_ns * (1 + 0.5 * _PERIOD / age) >= _PERIOD
             full &= 2 * window.cpu_ns >= _PERIOD
@@ -175,7 +190,11 @@ class Windows:
                 self._open[kept] = window
                 kept += 1
                 continue
-            if not window.named_ns or now_ns - window.named_ns > _NAME_LIFE:
+            if (
+                self._filters_cgroups
+                or not window.named_ns
+                or now_ns - window.named_ns > _NAME_LIFE
+            ):
                 self._name(window, now_ns)
             if window.admitted:
                 self._write(window, rows, end_ns, unix_offset_ns)
@@ -226,8 +245,16 @@ class Windows:
             return  # outside our PID namespace, or already met in a ring that was read later
         parent: cython.int = cython.cast(cython.int, ring.word(1) >> 32)
         creator: Window | None = self._by_tid.get(ring.word(2) >> 32)
-        comm = creator.comm if creator is not None and parent != _KTHREADD else None
+        comm = creator.comm if creator is not None and parent != self._kthreadd else None
         self.begin(pid, tid, time_ns, parent, comm)
+
+    def _exited(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
+        pid: cython.int = cython.cast(cython.int, ring.word(1))
+        tid: cython.int = cython.cast(cython.int, ring.word(2))
+        if tid > 0:
+            window: Window = self._window(pid, tid, time_ns)
+            if not (window.executed and self._names.proc.is_alive(pid, tid)):
+                window.ending = True
 
     def _renamed(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
         pid: cython.int = cython.cast(cython.int, ring.word(1))
@@ -239,31 +266,37 @@ class Windows:
         if ring.misc & _EXEC:
             parent: cython.int = window.parent
             window = self._replace(pid, tid, time_ns)
-            window.parent = parent
+            window.parent, window.executed = parent, True
         elif tid == pid:
             for other in self._by_slot:
                 if other is not None and other.pid == pid:
                     other.named_ns = 0
-        raw = (int(ring.word(3)) << 64 | int(ring.word(2))).to_bytes(16, "little")
         # A kernel thread's name is left to /proc, which tells it from a user's.
-        window.comm = None if window.parent == _KTHREADD else decode_name(raw.partition(b"\0")[0])
+        window.comm = None if window.parent == self._kthreadd else decode_name(ring.text(2)[:15])
         window.named_ns = 0
 
     def _name(self, window: Window, now_ns: cython.longlong) -> cython.void:
-        if window.ending and window.thread and window.comm in (None, window.thread.comm):
-            return  # /proc may by now describe the tid's next holder
+        before: Thread | None = window.thread
+        if before and window.ending and window.comm in (None, before.comm):
+            replaced: cython.bint = self._by_tid.get(window.tid) is not window
+            if replaced or not (self._filters_cgroups and window.admitted):
+                return  # /proc may by now describe the tid's next holder
         leader: Window | None = self._by_tid.get(window.pid)
         process = leader.comm if leader is not None else None
-        thread = self._names.describe(window.pid, window.tid, window.comm, process, window.parent)
+        thread, guessed = self._names.describe(
+            window.pid, window.tid, window.comm, process, window.parent, window.cgroup_id, before
+        )
         window.named_ns = now_ns
         if window.tid != window.pid or thread.comm == thread.process:
             window.comm = thread.comm
-        if thread != window.thread:
-            window.thread = thread
-            window.admitted = self._names.admits(thread)
-            if window.admitted:
-                self.batch.threads[window.slot] = thread
-                self.batch.named.append(window.slot)
+        if thread == before:
+            return
+        window.thread, window.admitted = thread, self._names.admits(thread, guessed)
+        if window.admitted:
+            self.batch.threads[window.slot] = thread
+            self.batch.named.append(window.slot)
+        elif self.batch.threads.pop(window.slot, None):
+            self.batch.ended.append(window.slot)
 
     def _write(
         self,
@@ -277,7 +310,8 @@ class Windows:
         if window.start_ns < self._gap_ns and window.cpu_ns < 0.95 * wall_ns:
             wall_ns = NAN  # it may have run, unseen, for the rest of that time
         scale: cython.double = 1
-        if window.running_ns <= 0:
+        self.has_counted |= window.running_ns > 0
+        if window.running_ns <= 0 or self.withholding:
             scale = NAN
         elif window.running_ns < 0.99 * window.cpu_ns:  # multiplexed, or partly unknown
             scale = cython.cast(cython.double, window.cpu_ns) / window.running_ns
@@ -285,7 +319,15 @@ class Windows:
         self._ends[row] = end_ns + unix_offset_ns
         self._counts[row, 0], self._counts[row, 1] = window.cpu_ns, wall_ns
         for event in range(self._events):
-            self._counts[row, 2 + event] = scale * window.counts[event]
+            self._counts[row, 2 + event] = scale * self._count(window, event)
+
+    def _count(self, window: Window, event: cython.int) -> cython.double:
+        """An event that the probe could not provoke may be dead: 0 is a gap until it counts."""
+        if self._unproven >> event & 1:
+            if not window.counts[event] > 0:
+                return NAN
+            self._unproven ^= 1 << event
+        return window.counts[event]
 
     def _sweep(self, now_ns: cython.longlong) -> cython.void:
         window: Window | None

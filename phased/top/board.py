@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,8 @@ class Board:
         self.tracks: dict[Key, Track] = {}
         self.missed = 0  # messages
         self._horizon = horizon
+        self._by_tid: dict[int, Key] = {}
+        self._ended_meanwhile: set[int] = set()
         self._predictors: tuple[str, ...] = ()
         self._seq: int | None = None
         self._run = 0
@@ -47,11 +50,14 @@ class Board:
         predictors = tuple(message.threads[0].predictors)
         if predictors != self._predictors or message.seq <= (self._seq or 0):  # another daemon
             self.tracks.clear()
+            self._by_tid.clear()
             self._predictors = predictors
         elif self._seq is not None and message.seq > self._seq + 1:
             self.missed += message.seq - self._seq - 1
             self._run += 1
         self._seq = message.seq
+        self.end([*self._ended_meanwhile, *message.ended])
+        self._ended_meanwhile.clear()
 
         tracks, run, count = self.tracks, self._run % (1 << 24), len(predictors)
         most = (HISTORY + _SLACK) * (_PREDICTORS + count)
@@ -70,8 +76,14 @@ class Board:
             if len(samples) >= most:
                 del samples[: _SLACK * (_PREDICTORS + count)]
 
-    def interrupt(self) -> None:
-        """Messages are being left out on purpose."""
+    def end(self, tids: Iterable[int]) -> None:
+        for tid in tids:
+            if key := self._by_tid.pop(tid, None):
+                del self.tracks[key]
+
+    def interrupt(self, ended: Iterable[int] = ()) -> None:
+        """Messages are being left out on purpose. Threads that end stay until they resume."""
+        self._ended_meanwhile.update(self._by_tid.keys() & ended)
         self._run += self._seq is not None
         self._seq = None
 
@@ -81,7 +93,7 @@ class Board:
             track.age += seconds
             track.idle = 0 if track.fresh else track.idle + seconds
             if track.idle > IDLE_SECONDS:
-                del self.tracks[track.key]
+                self.end([track.key[1]])
                 continue
             rate, load = track.fresh / seconds, track.ns / 1e9 / seconds
             weight = min(seconds / min(track.age, _SMOOTHING_SECONDS), 1)
@@ -134,12 +146,13 @@ class Board:
         return outcomes, made, made[:, _RUN] == last[:, _RUN]
 
     def _admit(self, key: Key, row: ThreadForecast) -> Track:
+        self.end([row.tid])  # under its last name
         if len(self.tracks) >= MAX_TRACKS:
             # Many at once, so that a storm of forks costs one sort for many.
             by_activity = sorted(
                 self.tracks.values(), key=lambda track: track.load + track.ns / 1e9
             )
-            for track in by_activity[: MAX_TRACKS // 8]:
-                del self.tracks[track.key]
+            self.end(track.key[1] for track in by_activity[: MAX_TRACKS // 8])
+        self._by_tid[row.tid] = key
         track = self.tracks[key] = Track(key, row)
         return track

@@ -17,8 +17,11 @@ from phased.top.feed import Feed
 from phased.top.protocol import Channel, Failure, Query
 
 
-def collect(settings: Settings, argv: Sequence[str], host: str | None, end: socket.socket) -> None:
-    """With `settings.mqtt` it watches `host`'s daemon; without, it samples or replays."""
+def collect(settings: Settings, argv: Sequence[str], host: str | None, end: socket.socket) -> int:
+    """With `settings.mqtt` it watches `host`'s daemon; without, it samples or replays.
+
+    Returns the command's exit status, once it has ended.
+    """
     logging.root.addHandler(logging.NullHandler())  # the frames say what the log would
     np.seterr(all="ignore")  # a message may hold any number
     with contextlib.ExitStack() as stack:
@@ -26,9 +29,10 @@ def collect(settings: Settings, argv: Sequence[str], host: str | None, end: sock
             command = stack.enter_context(contextlib.closing(Command(argv))) if argv else None
         except PhasedError as error:
             asyncio.run(_refuse(end, error))
-            return
+            return 1
         privileges.minimise()
         asyncio.run(_serve(settings, command, host, end))
+    return (command.status or 0) if command else 0
 
 
 async def _refuse(end: socket.socket, error: Exception) -> None:

@@ -48,7 +48,7 @@ class Feed(ABC):
     def add(self, message: Forecasts) -> None:
         if board := self.boards.get(message.metric):
             if self.paused:
-                board.interrupt()
+                board.interrupt(message.ended)
             else:
                 board.add(message)
 
@@ -69,7 +69,8 @@ class Feed(ABC):
         frame = Frame(self.watching, self.state(), self.remote, self.daemon)
         if not (self.daemon and self.boards) or query.choosing:
             return frame
-        frame.metric = query.metric if query.metric in self.boards else next(iter(self.boards))
+        first = min(self.boards, key=lambda metric: not self.boards[metric].tracks)  # with samples
+        frame.metric = query.metric if query.metric in self.boards else first
         frame.scale = self.daemon.metrics[frame.metric]
         board = self.boards[frame.metric]
         tracks = list(board.tracks.values())

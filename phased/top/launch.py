@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import select
 import signal
 import socket
 import sys
@@ -19,7 +20,7 @@ _TAIL_BYTES = 8192
 
 
 def run(settings: Settings, argv: Sequence[str], host: str | None) -> int:
-    """Returns the exit status: the command's, if it ended by itself."""
+    """Returns the exit status: the command's, if there is one."""
     # A command may have its input and output redirected, and a replay its input.
     needed = [2] if argv else [1, 2] if str(settings.replay) == "-" else [0, 1, 2]
     if not all(map(os.isatty, needed)) or os.environ.get("TERM") == "dumb":
@@ -48,17 +49,33 @@ def run(settings: Settings, argv: Sequence[str], host: str | None) -> int:
         ours.close()
         if settings.replay:  # it may be waiting for its input, and has nothing to put away
             os.kill(collector, signal.SIGKILL)
-        os.waitpid(collector, 0)
+        status = _wait(collector, tail)
         tail.show()
     if state and state.word == "FAILED":
         raise PhasedError(state.detail)
-    return state.status if state else 0
+    return (state.status if state else 0) or (status if argv else 0)
+
+
+def _wait(collector: int, tail: "_Tail") -> int:
+    """For its exit status. A command that is cleaning up must not block on its output."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command now
+    signal.signal(signal.SIGTERM, lambda number, _: os.kill(collector, number))
+    ended = os.pidfd_open(collector)
+    waiting = [ended, tail.fd]
+    while ended not in select.select(waiting, [], [])[0]:
+        if not tail.read():
+            waiting.remove(tail.fd)
+    os.close(ended)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    code = os.waitstatus_to_exitcode(os.waitpid(collector, 0)[1])
+    return code if code >= 0 else 128 - code
 
 
 def _become_collector(
     settings: Settings, argv: Sequence[str], host: str | None, end: socket.socket, sink: int
 ) -> NoReturn:
     """Neither the collector nor its command may take keys from the view or write over it."""
+    status = 1
     try:
         if os.isatty(0) and str(settings.replay) != "-":
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -66,11 +83,11 @@ def _become_collector(
             os.dup2(sink, fd)
         from phased.top.collector import collect
 
-        collect(settings, argv, host, end)
+        status = collect(settings, argv, host, end)
     except Exception:
         traceback.print_exc()
     finally:
-        os._exit(0)
+        os._exit(status)
 
 
 class _Tail:

@@ -56,7 +56,7 @@ class Local(Feed):
         self._pipeline = Pipeline(sampling.source, sampling.forecasters)
         for forecaster in sampling.forecasters:
             composer = Composer(settings.host, sampling.source.batch, forecaster)
-            self._pipeline.stages.append(partial(self._compose, composer))
+            self._pipeline.stages.append(partial(self._compose, composer, forecaster.metric.name))
         if settings.replay:
             self._pipeline.paused = lambda: self.paused
 
@@ -75,17 +75,20 @@ class Local(Feed):
         word = "REPLAY" if self._settings.replay else "LIVE"
         losses = self._sampling.source.losses()
         counts = {"records lost": losses.records, "threads not watched": losses.unwatched}
+        counts["threads not seen"] = losses.unseen
         lacks = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         if trouble := self._warnings.recent() or lacks:
             return State(word, "doubtful", trouble)
         counters = self._sampling.counters
-        if counters and counters.no_pmu and not self._settings.metric:
-            return State(word, detail=f"Not ipc: {counters.no_pmu}.")
+        if counters and counters.obstacle and not self._settings.metric:
+            return State(word, detail=f"Not ipc: {counters.obstacle}.")
         return State(word)
 
-    def _compose(self, composer: Composer) -> None:
+    def _compose(self, composer: Composer, metric: str) -> None:
         if message := composer.compose():
             self.add(message)
+        elif not self.paused:
+            self.boards[metric].end(composer.take_ended())
 
     async def _run(self) -> None:
         classifying = None
@@ -102,10 +105,7 @@ class Local(Feed):
         self._end = end
 
     async def _classify(self) -> None:
-        busiest = self._sampling.source.busiest
-        supervisor = Supervisor(
-            self._settings.models, busiest, lambda _: None, self._pipeline.active
-        )
+        supervisor = Supervisor(self._settings.models, self._sampling.source, self._pipeline.active)
         self.classes = supervisor.classes
         await supervisor.run()
 

@@ -17,6 +17,8 @@ _UNMARKED = cython.declare(cython.int, 3)
 _NOTHING = cython.declare(cython.int, 4)
 _BAD = cython.declare(cython.int, 0)
 
+_HIGHEST = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
+
 # A byte's class is its value as a hexadecimal digit, or one of these.
 _SEPARATOR = cython.declare(cython.int, 16)
 _NEWLINE = cython.declare(cython.int, 17)
@@ -44,9 +46,13 @@ class Scanner:
     _tags: Bytes
     _at: cython.Py_ssize_t
     _address: cython.ulonglong
+    _radix: cython.int
+    prefixed = cython.declare(cython.bint, visibility="readonly")  # whether an address had 0x
     lines = cython.declare(cython.Py_ssize_t, visibility="readonly")  # good ones so far
 
-    def __init__(self, text: Bytes) -> None:
+    def __init__(self, text: Bytes, radix: int) -> None:
+        """`radix` is that of addresses without 0x."""
+        self._radix = radix
         self._text, self._classes, self._tags = text, _CLASSES, _TAGS
 
     def scan(self, wanted: cython.int) -> tuple[object, int]:
@@ -79,9 +85,9 @@ class Scanner:
             self._at = at
             return _NOTHING
         second: cython.uchar = self._text[at + 1]
-        if self._classes[second] == _SEPARATOR and self._hexadecimal(self._skip(at + 2)):
+        if self._classes[second] == _SEPARATOR and self._number(self._skip(at + 2)):
             return self._tags[first]
-        if self._hexadecimal(at):
+        if self._number(at):
             return self._suffix(self._skip(self._at))
         self._at = at
         remark: cython.bint = first == second and first in b"=-*"  # as in ==PID==
@@ -101,10 +107,13 @@ class Scanner:
 
     @cython.cfunc
     @cython.inline
-    def _hexadecimal(self, at: cython.Py_ssize_t) -> cython.bint:
+    def _number(self, at: cython.Py_ssize_t) -> cython.bint:
         """Whether the word here is an address. Leaves its value and its end in the scanner."""
         if self._text[at] == ord("0") and self._text[at + 1] in b"xX":
             at += 2
+            self.prefixed = True
+        elif self._radix == 10:
+            return self._decimal(at)
         end: cython.Py_ssize_t = at
         value: cython.ulonglong = 0
         digit: cython.uchar = self._classes[self._text[end]]
@@ -114,6 +123,19 @@ class Scanner:
             digit = self._classes[self._text[end]]
         self._address, self._at = value, end
         return digit != _OTHER and 0 < end - at <= 16
+
+    @cython.cfunc
+    @cython.inline
+    def _decimal(self, at: cython.Py_ssize_t) -> cython.bint:
+        end: cython.Py_ssize_t = at
+        value: cython.ulonglong = 0
+        digit: cython.uchar = self._classes[self._text[end]]
+        while digit < 10 and value <= (_HIGHEST - digit) // 10:
+            value = 10 * value + digit
+            end += 1
+            digit = self._classes[self._text[end]]
+        self._address, self._at = value, end
+        return end > at and self._ends_word(end)
 
     @cython.cfunc
     @cython.inline

@@ -24,6 +24,7 @@ class Stream(NamedTuple):
     events: tuple[str, ...]
     recorded: bool
     blocks: Iterator[Block]
+    top_hz: tuple[float, ...] = ()
 
 
 def read_counters(path: str | Path, *, progress: bool = True) -> Trace:
@@ -53,7 +54,7 @@ def stream_counters(path: str | Path) -> Iterator[Stream]:
         start, stream = peek(stream, len(MAGIC))
         if start == MAGIC:
             recording = Recording(stream, file)
-            yield Stream(file, recording.events, True, recording.blocks())
+            yield Stream(file, recording.events, True, recording.blocks(), recording.top_hz)
         else:
             trace = _read_text(stream, file)
             yield Stream(file, trace.events, False, iter([trace.as_block()]))
@@ -126,6 +127,7 @@ def _join(recording: Recording, file: str) -> Trace:
         np.frombuffer(cpu, np.int32),
         np.frombuffer(counts).reshape(-1, len(recording.events)),
         recorded=True,
+        top_hz=recording.top_hz,
         notes=[f"{file} has {holes} hole(s) where the disk was full or slow."] if holes > 0 else [],
     )
 

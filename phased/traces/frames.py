@@ -24,8 +24,9 @@ _Slot = Annotated[int, msgspec.Meta(ge=0, lt=MAX_SLOTS)]
 _Id = Annotated[int, msgspec.Meta(ge=-1, lt=1 << 31)]
 
 
-class _Header(msgspec.Struct):
+class _Header(msgspec.Struct, omit_defaults=True):
     events: Annotated[list[str], msgspec.Meta(min_length=1)]
+    top_hz: list[Annotated[float, msgspec.Meta(ge=0)] | None] | None = None  # by CPU
 
 
 class _Thread(msgspec.Struct):
@@ -58,8 +59,9 @@ class Tick(NamedTuple):
     counts: bytes
 
 
-def encode_header(events: Sequence[str]) -> bytes:
-    return b"%s%d\n" % (MAGIC, VERSION) + _frame(msgspec.json.encode(_Header(list(events))))
+def encode_header(events: Sequence[str], top_hz: Sequence[float] = ()) -> bytes:
+    header = _Header(list(events), [*top_hz] or None)
+    return b"%s%d\n" % (MAGIC, VERSION) + _frame(msgspec.json.encode(header))
 
 
 def encode_ticks(ticks: Sequence[Tick]) -> bytes:
@@ -107,9 +109,11 @@ class Recording:
         if header is None:
             raise PhasedError(f"{name} has no samples: the recording ends inside its header.")
         try:
-            self.events = tuple(msgspec.json.decode(header, type=_Header).events)
+            fields = msgspec.json.decode(header, type=_Header)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise self._damaged(str(error)) from None
+        self.events = tuple(fields.events)
+        self.top_hz = tuple(hz or 0.0 for hz in fields.top_hz or ())
 
     def blocks(self) -> Iterator[Block]:
         """Every row's slot has been named, and every slot that ends had a series."""

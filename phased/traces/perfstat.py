@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phased.batch import CPU_TIME, WALL_TIME
-from phased.traces import perfstat_scan, scan
-from phased.traces.events import IPC_EVENTS, MODIFIERS, Event, merge, note_scopes, parse_event
+from phased.events import IPC_EVENTS, MODIFIERS, Spelling, parse_event
+from phased.traces import hybrid, perfstat_scan, scan
+from phased.traces.columns import merge, note_scopes
 from phased.traces.text import MAX_EVENTS, Roster, Text, unquote
 from phased.traces.trace import Trace
 
@@ -86,11 +87,12 @@ class _Reader:
         # The scanner takes a separator of one byte.
         self._separator = layout.separator if len(layout.separator.encode()) < 2 else "\x1f"
         self._roster = Roster(text.file)
-        self._columns: dict[Event, int] = {}
-        self._units: dict[Event, str] = {}
+        self._columns: dict[Spelling, int] = {}
+        self._width = scan.FIRST_COUNT  # of the table
+        self._units: dict[Spelling, str] = {}
         self._foreign: list[_Foreign] = []
         self._scanner = perfstat_scan.PerfScanner(
-            self._separator, layout.kind, self._column, self._series, self._skip
+            self._separator, layout.kind, self._column, self._running, self._series, self._skip
         )
 
     def read(self) -> Trace:
@@ -107,6 +109,14 @@ class _Reader:
             column[column == scan.ABSENT] = np.nan
             if _in_milliseconds(event.name, self._units[event], column):
                 column *= 1e6
+        if self._layout.kind in (perfstat_scan.NO_KEY, perfstat_scan.THREAD_KEY):
+            running = {
+                event: hybrid.Running(table[index + 1], table[index + 2])
+                for event, index in self._columns.items()
+                if event.pmu
+            }
+            per_thread = self._layout.kind == perfstat_scan.THREAD_KEY
+            hybrid.weigh_by_running_time(columns, running, per_thread)
         tick_ns, wall_ns = _clock(table[scan.TIME, starts])
         merged = merge(columns) | {WALL_TIME: wall_ns[interval]}
         return self._roster.trace(
@@ -131,11 +141,11 @@ class _Reader:
             if (earlier := first.setdefault((event.name, event.pmu), index)) != index:
                 present = table[index] != scan.ABSENT
                 if (table[earlier, present] == scan.ABSENT).all():
-                    table[earlier, present] = table[index, present]
-                    table[index] = scan.ABSENT
+                    for offset in range(_width(event)):
+                        table[earlier + offset, present] = table[index + offset, present]
                     del self._columns[event]
 
-    def _column(self, label: bytes) -> tuple[int, str]:
+    def _column(self, label: bytes) -> tuple[int, str, bool]:
         unit, name, cgroup = self._split(label.decode(errors="replace"))
         event = parse_event(name)
         # Numbers and words that a program printed may pass for a line that a spreadsheet saved.
@@ -144,9 +154,13 @@ class _Reader:
         if event not in self._columns:
             if len(self._columns) == MAX_EVENTS:
                 raise scan.BadLine(f"the file has more than {MAX_EVENTS} events")
-            self._columns[event] = scan.FIRST_COUNT + len(self._columns)
+            self._columns[event] = self._width
+            self._width += _width(event)
             self._units[event] = unit
-        return self._columns[event], cgroup
+        return self._columns[event], cgroup, bool(event.pmu)
+
+    def _running(self, text: bytes) -> tuple[float, float]:
+        return hybrid.parse_running(text.decode(errors="replace"), self._separator)
 
     def _split(self, label: str) -> tuple[str, str, str]:
         """Unit, event and cgroup."""
@@ -200,7 +214,8 @@ class _Reader:
         """A foreign line is damage if an interval by it has fewer counts than those around."""
         if not self._foreign or not len(interval) or not interval[-1]:
             return
-        counts = np.bincount(interval, (table[scan.FIRST_COUNT :] != scan.ABSENT).sum(axis=0))
+        present = sum(table[index] != scan.ABSENT for index in self._columns.values())
+        counts = np.bincount(interval, present)
         beside = np.pad(counts, 1, constant_values=np.inf)
         short = counts < np.minimum(beside[:-2], beside[2:])
         for line, rows_before, names_event in self._foreign:
@@ -226,6 +241,11 @@ class _Reader:
                     f"first at {table[scan.TIME, absent.argmax()]:.3f} s. They count as gaps."
                 )
         return notes
+
+
+def _width(event: Spelling) -> int:
+    """Its columns in the table: the count and, for one kind of core, the running time and share."""
+    return 3 if event.pmu else 1
 
 
 def _unfold(chunks: Iterator[str]) -> Iterator[str]:

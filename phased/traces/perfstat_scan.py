@@ -51,6 +51,7 @@ class _Label:
     text: bytes
     next: Any  # the one that last followed it
     column: cython.int
+    timed: cython.bint  # whether the two columns after it take the counter's running time
     cgroup: str
     series: dict[bytes, _Series]  # by key; shared by the labels of a cgroup
 
@@ -65,14 +66,18 @@ class PerfScanner(Scanner):
 
     A line's key is the text that names its CPU or thread, and its label the text that holds the
     unit, event and cgroup (from JSON, with newlines between). `find_column(label)` gives the
-    event's column and the cgroup, and `find_series(key, cgroup)` a number. `foreign(text)` is told
-    of lines that are not perf's.
+    event's column, the cgroup, and whether the running time matters. If so, `find_running(text)`
+    gives it, for the next two columns. `find_series(key, cgroup)` gives a number. `foreign(text)`
+    is told of lines that are not perf's.
     """
 
     exact = cython.declare(cython.bint, visibility="readonly")  # the time, as perf writes it
     _kind: cython.int
     _json: cython.bint
-    _find_column: Callable[[bytes], tuple[int, str]]
+    _find_column: Callable[[bytes], tuple[int, str, bool]]
+    _find_running: Callable[[bytes], tuple[float, float]]
+    _rest: cython.Py_ssize_t  # where the text for it begins in the line
+    _rest_end: cython.Py_ssize_t
     _find_series: Callable[[bytes, str], int]
     _foreign: Callable[[bytes], None]
     _labels: dict[bytes, _Label]
@@ -90,7 +95,8 @@ class PerfScanner(Scanner):
         self,
         separator: str,
         kind: int,
-        find_column: Callable[[bytes], tuple[int, str]],
+        find_column: Callable[[bytes], tuple[int, str, bool]],
+        find_running: Callable[[bytes], tuple[float, float]],
         find_series: Callable[[bytes, str], int],
         foreign: Callable[[bytes], None],
     ) -> None:
@@ -99,6 +105,7 @@ class PerfScanner(Scanner):
         self._json = self.exact = not separator
         self._kind = kind
         self._find_column, self._find_series, self._foreign = find_column, find_series, foreign
+        self._find_running = find_running
         self._labels, self._cgroups, self._series = {}, {}, {}
         self._label = _Label(b"\n")  # no line holds a newline
         self._stamp = b"\n"
@@ -141,6 +148,7 @@ class PerfScanner(Scanner):
         label: bytes = self._label_text(line, end + 1)
         if value == BAD or not label:
             raise BadLine(f"{line.show(key, line.size)} is not a count and an event")
+        self._rest, self._rest_end = min(end + 1 + len(label), line.size), line.size
         return self._store(self._stamp_time, line.text(key, key_end), label, value)
 
     @cython.cfunc
@@ -193,6 +201,7 @@ class PerfScanner(Scanner):
         value: cython.double = _ABSENT
         key = unit = event = cgroup = b""
         has_metric: cython.bint = False
+        self._rest = at
         while (at := line.skip_to(ord('"'), at)) < line.size:
             end: cython.Py_ssize_t = line.skip_to(ord('"'), at + 1)
             start: cython.Py_ssize_t = line.skip(ord(" "), end + 1)
@@ -227,6 +236,7 @@ class PerfScanner(Scanner):
             if has_metric and value == _ABSENT and not event:
                 return at
             if 0 <= time < _LATEST and value != _ABSENT and event:
+                self._rest_end = min(at, line.size)
                 self._store(time, key, b"\n".join((unit, event, cgroup)), value)
                 return at
         raise BadLine("it is not {interval, counter-value, event ...} as perf writes it")
@@ -247,7 +257,10 @@ class PerfScanner(Scanner):
         series = label.series.get(key)
         if series is None:
             series = label.series[key] = self._new_series(key, label.cgroup)
-        self._fill(series, time, label.column, value)
+        if self._fill(series, time, label.column, value) and label.timed:
+            ns, share = self._find_running(self._line.text(self._rest, self._rest_end))
+            self._cells[label.column + 1, series.row] = ns
+            self._cells[label.column + 2, series.row] = share
         return True
 
     @cython.cfunc
@@ -255,6 +268,7 @@ class PerfScanner(Scanner):
     def _fill(
         self, series: _Series, time: cython.double, column: cython.int, value: cython.double
     ) -> cython.int:
+        """Returns whether the value was taken."""
         if time != self._time:
             self._begin_interval(time)
         if series.row < self._first_row:
@@ -267,6 +281,7 @@ class PerfScanner(Scanner):
         # An event that is in two groups is printed twice: the first number stands.
         if self._cells[column, series.row] == _ABSENT or isnan(self._cells[column, series.row]):
             self._cells[column, series.row] = value
+            return 1
         return 0
 
     @cython.cfunc
@@ -279,10 +294,11 @@ class PerfScanner(Scanner):
     @cython.cfunc
     def _new_label(self, text: bytes) -> _Label:
         label: _Label = _Label(text)
-        label.column, label.cgroup = self._find_column(text)
+        label.column, label.cgroup, label.timed = self._find_column(text)
         label.series = self._cgroups.setdefault(label.cgroup, {})
-        if label.column >= self._cells.shape[0]:
-            self._resize(label.column + 1, self._cells.shape[1])
+        columns: cython.int = label.column + (3 if label.timed else 1)
+        if columns > self._cells.shape[0]:
+            self._resize(columns, self._cells.shape[1])
         return label
 
     @cython.cfunc

@@ -10,8 +10,9 @@ import numpy as np
 
 from phased.batch import PERIOD_NS
 from phased.errors import PhasedError
+from phased.events import CATALOGUE, IPC_EVENTS, Spelling, parse_event
 from phased.traces import scan
-from phased.traces.events import IPC_EVENTS, Event, merge, note_scopes, parse_event
+from phased.traces.columns import merge, note_scopes
 from phased.traces.text import MAX_EVENTS, Roster, Text, unquote
 from phased.traces.trace import Trace
 
@@ -108,7 +109,7 @@ def read_sheet(text: Text, layout: Layout) -> Trace:
         raise PhasedError(f"{text.file} has over {MAX_EVENTS} columns. Keep those that matter.")
     keys = _key_fields([name.lower() for name in names])
     decimal = _decimal_mark(text, layout)
-    events = _count_fields(text, layout, names, scan.Scanner(layout.separator, decimal, 0))
+    events, notes = _count_fields(text, layout, names, scan.Scanner(layout.separator, decimal, 0))
     roles = [scan.KEY if field in keys.values() else scan.IGNORE for field in range(len(names))]
     for column, field in enumerate(events.values(), scan.FIRST_COUNT):
         roles[field] = column
@@ -126,7 +127,7 @@ def read_sheet(text: Text, layout: Layout) -> Trace:
     scanner.line_number = layout.first_row
     table = text.scan(scanner, _below(text.chunks(), layout.first_row), _ADVICE)
     columns = merge({event: table[roles[field]] for event, field in events.items()})
-    notes = note_scopes(text.file, events)
+    notes += note_scopes(text.file, events)
     owner = table[scan.SERIES] if keys else np.zeros(scanner.rows)
     if len(roster.series) < 2:
         return roster.trace(text.file, owner, np.arange(len(owner)) * PERIOD_NS, columns, notes)
@@ -164,22 +165,32 @@ def _series(roster: Roster, cells: dict[str, str]) -> int:
 
 def _count_fields(
     text: Text, layout: Layout, names: list[str], scanner: scan.Scanner
-) -> dict[Event, int]:
-    """The columns that mostly hold counts. Instructions and cycles must, so damage is named."""
-    events: dict[Event, int] = {}
+) -> tuple[dict[Spelling, int], list[str]]:
+    """The columns of counts, in which a bad cell is an error, and notes on doubtful others."""
+    events: dict[Spelling, int] = {}
+    notes = []
     sample = layout.sample()
     for field, name in enumerate(names):
         event = parse_event(name.lower())
         if event.name in _KEYS or _NOT_COUNTS.fullmatch(event.name):
             continue
-        cells = [row[field] for row in sample if field < len(row) and row[field]]
-        bad = sum(scanner.number(cell.encode()) is None for cell in cells)
-        if event.name in IPC_EVENTS or bad <= max(len(cells) // 10, min(1, len(cells) - 1)):
+        cells = [row[field] for row in sample if field < len(row)]
+        numbers = [scanner.number(cell.encode()) for cell in cells]
+        good, bad = sum(n is not None and n >= 0 for n in numbers), numbers.count(None)
+        if event.name in CATALOGUE or good >= bad:
             if event in events:
                 why = f"cells {events[event] + 1} and {field + 1} both name {event.name}"
                 raise text.bad_line(layout.line + 1, why, "Rename or remove one of the columns.")
             events[event] = field
-    return events
+        elif good:
+            cell = cells[numbers.index(None)]
+            rows = (_cells(line, layout.separator)[field : field + 1] for line in layout.below)
+            line = layout.first_row + 1 + next(i for i, row in enumerate(rows) if row == [cell])
+            notes.append(
+                f"{text.file}: the column {name} is ignored, since it is mostly text, such as "
+                f"{cell[:40]!r} on line {line}."
+            )
+    return events, notes
 
 
 def _decimal_mark(text: Text, layout: Layout) -> str:

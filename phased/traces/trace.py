@@ -48,6 +48,7 @@ class Trace:
     cpu: NDArray[np.int32]  # -1 if unknown
     counts: NDArray[np.float64]  # a column per event; NaN is a gap
     recorded: bool = False  # by `phased run`, whose default metric depends on the machine
+    top_hz: tuple[float, ...] = ()  # each CPU's top frequency; 0 if unknown
     uncounted: tuple[str, ...] = ()  # events that the file names but never has a number for
     notes: list[str] = field(default_factory=list)  # what the user should know about the reading
 

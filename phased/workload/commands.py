@@ -32,6 +32,7 @@ class Input:
     command: Sequence[str] = ()
     duration: float = math.inf
     stdout: int | None = None  # the command's
+    radix: int | None = None  # the file's
 
     @property
     def name(self) -> str:
@@ -59,7 +60,7 @@ class Input:
     def _addresses(self, source: Source) -> Iterator[Addresses]:
         if self.file is not None:
             assert source != "live"
-            return read_addresses(self.file, source)
+            return read_addresses(self.file, source, self.radix)
         if self.pid is not None:
             return follow.follow_process(self.pid, self.duration)
         return follow.follow_command(self.command, self.duration, self.stdout)
@@ -180,7 +181,9 @@ def votes(decisions: Sequence[Decision]) -> list[tuple[str | None, float]]:
     return [(label, 100 * count / len(decisions)) for label, count in counts.most_common()]
 
 
-def read_corpus(directory: Path, recipe: Recipe) -> dict[str, list[Lesson]]:
+def read_corpus(
+    directory: Path, recipe: Recipe, radix: int | None = None
+) -> dict[str, list[Lesson]]:
     """DIRECTORY/LABEL/INPUT, without hidden files."""
     layout = "The layout is DIR/LABEL/FILE, with two labels or more and two files or more for each."
     files = {
@@ -193,5 +196,6 @@ def read_corpus(directory: Path, recipe: Recipe) -> dict[str, list[Lesson]]:
         if len(paths) < 2:
             raise PhasedError(f"{directory / label} has too few files to leave one out. {layout}")
     return {
-        label: [Input(str(path)).lesson(recipe) for path in paths] for label, paths in files.items()
+        label: [Input(str(path), radix=radix).lesson(recipe) for path in paths]
+        for label, paths in files.items()
     }

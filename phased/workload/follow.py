@@ -21,6 +21,7 @@ from phased.perf.abi import Flag
 from phased.perf.command import given_environment
 from phased.perf.group import allow_most_descriptors
 from phased.perf.probe import denied
+from phased.perf.procfs import Proc
 from phased.workload import processes
 from phased.workload.features import Addresses, Recipe
 from phased.workload.sampling import Tap, open_timer
@@ -28,7 +29,6 @@ from phased.workload.sampling import Tap, open_timer
 _DRAIN = 0.02  # seconds; a child that lives no longer may be gone before its code is located
 _RING = 1024  # samples
 _PROCESSES = 512  # with an unfinished window
-_GRACE = 2.0  # seconds for a command to end when asked
 
 
 def follow_process(pid: int, duration: float = math.inf) -> Iterator[Addresses]:
@@ -39,7 +39,8 @@ def follow_process(pid: int, duration: float = math.inf) -> Iterator[Addresses]:
             stack.callback(os.close, ended)
             processes.CodeMap.of(pid)
             taps = _attach(_threads(pid), Flag.INHERIT, stack)
-        yield from _by_process(_drain(taps, ended, duration))
+        interrupts = stack.enter_context(_noting_interrupts())
+        yield from _by_process(_drain(taps, ended, duration, interrupts))
 
 
 def follow_command(
@@ -50,14 +51,15 @@ def follow_command(
         with _explained(command[0]):
             # Our own timers never start. The copies that the child inherits do, at its exec.
             taps = _attach([0], Flag.INHERIT | Flag.DISABLED | Flag.ENABLE_ON_EXEC, stack)
+        interrupts = stack.enter_context(_noting_interrupts())
         try:
             child = subprocess.Popen(command, stdout=stdout, env=given_environment())
         except OSError as error:
             raise PhasedError(f"cannot run {command[0]}: {error.strerror}.") from None
-        stack.callback(_end, child)
+        stack.callback(lambda: _end(child, bool(interrupts)))
         ended = os.pidfd_open(child.pid)
         stack.callback(os.close, ended)
-        yield from _by_process(_drain(taps, ended, duration))
+        yield from _by_process(_drain(taps, ended, duration, interrupts))
 
 
 def _threads(pid: int) -> list[int]:
@@ -67,6 +69,7 @@ def _threads(pid: int) -> list[int]:
 
 def _attach(tids: list[int], flags: Flag, stack: contextlib.ExitStack) -> list[Tap]:
     """A timer for each thread on each CPU, since only such can be inherited, and a ring a CPU."""
+    Proc().check_namespace()
     if len(tids) > 1:
         allow_most_descriptors()
     taps: dict[int, Tap] = {}
@@ -86,23 +89,20 @@ def _attach(tids: list[int], flags: Flag, stack: contextlib.ExitStack) -> list[T
     return list(taps.values())
 
 
-def _drain(taps: list[Tap], ended: int, duration: float) -> Iterator[tuple[int, Addresses]]:
+def _drain(
+    taps: list[Tap], ended: int, duration: float, interrupts: list[int]
+) -> Iterator[tuple[int, Addresses]]:
     deadline = time.monotonic() + duration
     waiting = select.poll()
     waiting.register(ended, select.POLLIN)
-    interrupts: list[int] = []
-    usual = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
-    try:
-        while not (interrupts or waiting.poll(1000 * _DRAIN)) and time.monotonic() < deadline:
-            hits = sorted(hit for tap in taps for hit in tap.read())
-            for pid, own in groupby(hits, attrgetter("pid")):
-                try:
-                    code = processes.CodeMap.of(pid)  # afresh, as it may have called exec
-                except OSError:
-                    continue
-                yield pid, code.locate(np.array([hit.pointer for hit in own], np.uint64))
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    while not (interrupts or waiting.poll(1000 * _DRAIN)) and time.monotonic() < deadline:
+        hits = sorted(hit for tap in taps for hit in tap.read())
+        for pid, own in groupby(hits, attrgetter("pid")):
+            try:
+                code = processes.CodeMap.of(pid)  # afresh, as it may have called exec
+            except OSError:
+                continue
+            yield pid, code.locate(np.array([hit.pointer for hit in own], np.uint64))
 
 
 def _by_process(pieces: Iterator[tuple[int, Addresses]]) -> Iterator[Addresses]:
@@ -121,15 +121,23 @@ def _by_process(pieces: Iterator[tuple[int, Addresses]]) -> Iterator[Addresses]:
     yield np.concatenate([shared, *pending.values()])
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    for request in (signal.SIGTERM, signal.SIGKILL):
-        if child.poll() is not None:
-            return
+def _end(child: "subprocess.Popen[bytes]", interrupted: bool) -> None:
+    """Wait for the command to clean up. After Ctrl-C it knows; otherwise it is asked to end."""
+    if not interrupted and child.poll() is None:
         for pid in processes.family(child.pid):
             with contextlib.suppress(OSError):
-                os.kill(pid, request)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(_GRACE)
+                os.kill(pid, signal.SIGTERM)
+    child.wait()
+
+
+@contextlib.contextmanager
+def _noting_interrupts() -> Iterator[list[int]]:
+    interrupts: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import grp
 import os
 import re
 import stat
@@ -19,13 +20,12 @@ UNKNOWN = "unknown"  # how the absence of a class is shown
 MAX_LABELS = 256
 _MAX_LABEL = 80  # bytes; escaped, it still fits in a file name
 _SUFFIX = ".model"
+_SERVICE_STATE, _SERVICE_GROUP = Path("/var/lib/phased"), "phased"
 
 
 def default_directory() -> Path:
-    if chosen := os.environ.get("PHASED_MODELS"):
-        return Path(chosen)
     if os.geteuid() == 0:
-        return Path("/var/lib/phased/models")
+        return _SERVICE_STATE / "models"
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     return (state if state.is_absolute() else Path("~/.local/state").expanduser()) / "phased/models"
 
@@ -41,6 +41,25 @@ def check_label(label: str) -> None:
 def _is_label(text: str) -> bool:
     plain = text.isprintable() and text == text.strip() and text != UNKNOWN
     return plain and 0 < len(text.encode()) <= _MAX_LABEL
+
+
+def _make_private(fd: int) -> None:
+    """A model holds excerpts of traces. It is for its owner and, if that is root, the service."""
+    with contextlib.suppress(PermissionError):  # FAT has no modes
+        os.fchmod(fd, 0o600)
+        if os.fstat(fd).st_uid == 0 and (group := _service_group()):
+            os.fchown(fd, -1, group)
+            os.fchmod(fd, 0o640)
+
+
+def _service_group() -> int:
+    """0 if there is no service. A unit that was installed by hand has a temporary group."""
+    with contextlib.suppress(OSError):
+        if group := _SERVICE_STATE.stat().st_gid:
+            return group
+    with contextlib.suppress(KeyError):
+        return grp.getgrnam(_SERVICE_GROUP).gr_gid
+    return 0
 
 
 class Store:
@@ -75,10 +94,19 @@ class Store:
         self._require(label)
         self.path(label).unlink()
 
+    def protect(self, label: str) -> None:
+        """Give a model that was copied here, or saved by release 0.1.0, a new one's permissions."""
+        self.model(label)  # and nothing else that goes by such a name
+        fd = os.open(self.path(label), os.O_RDONLY | os.O_NOFOLLOW)
+        try:
+            _make_private(fd)
+        finally:
+            os.close(fd)
+
     @contextlib.contextmanager
     def writing(self) -> Iterator[Callable[[str, Model, Sequence[Lesson]], None]]:
         """Gives a function that saves a model, and holds off other writers meanwhile."""
-        # What root teaches, the service's own user must be able to read.
+        # The service's own user must be able to enter the folders that root makes.
         umask = os.umask(0o022) if os.geteuid() == 0 else None
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
@@ -102,7 +130,9 @@ class Store:
         partial = self.directory / ".partial"
         partial.unlink(missing_ok=True)
         try:
-            with partial.open("xb") as file:  # never through a link that another user left here
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL  # never through a link that is left here
+            with os.fdopen(os.open(partial, flags, 0o600), "wb") as file:
+                _make_private(file.fileno())
                 file.write(modelfile.encode(model, lessons))
                 file.flush()
                 os.fsync(file.fileno())

@@ -1,11 +1,11 @@
 """The checks of the kernel and of cpufreq, on fixture trees."""
 
 import pytest
+from phased.perf.events import CoreType, Counters
 
 from phased.doctor import kernel
 from phased.doctor.frequency import frequency
 from phased.govern import saved
-from phased.perf.events import CoreType, Counters
 from phased.perf.probe import Trial
 
 BASIC = ("instructions", "cycles")

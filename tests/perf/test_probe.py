@@ -3,10 +3,10 @@
 import errno
 
 import pytest
+from phased.perf.events import CoreType, core_types, encode, miss_event
 
 from phased.errors import PhasedError
 from phased.perf import events, probe
-from phased.perf.events import CoreType, core_types, encode, miss_event
 from phased.perf.probe import Trial
 
 

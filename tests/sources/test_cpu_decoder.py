@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from phased.perf.abi import Record
+from phased.perf.group import Counters
 from phased.perf.meter import Meter
 from phased.perf.procfs import Proc
 from phased.perf.ring import Ring
@@ -19,6 +20,7 @@ from phased.sources.windows import Windows
 from tools import rings
 
 MS = 1_000_000
+BASIC = Counters(("instructions", "cycles"))
 
 
 class Core:
@@ -68,11 +70,11 @@ class Core:
 
 
 class Machine:
-    def __init__(self, cpus=1, capacity=64, size=1 << 16, **filters):
+    def __init__(self, cpus=1, capacity=64, size=1 << 16, counters=BASIC, targets=None, **filters):
         self.start = time.monotonic_ns()
         names = Names(proc=Proc("/nonexistent"), **filters)
-        self.windows = Windows(("instructions", "cycles"), capacity, names)
-        self.decoder = CpuDecoder(self.windows)
+        self.windows = Windows(counters, capacity, names)
+        self.decoder = CpuDecoder(self.windows, None, targets)
         self.cores = [Core(self, number, size) for number in range(cpus)]
         self.decoder.cpus.extend(core.cpu for core in self.cores)
         self.batch = self.windows.batch

@@ -28,7 +28,7 @@ def test_kernel_threads_share_a_process_name_and_users_keep_their_slashes(tmp_pa
     process(tmp_path, 5, b"kworker/3:1-events", flags=0x00200040)
     process(tmp_path, 6, b"kworker/3:1")
     names = Names(proc=Proc(str(tmp_path)))
-    assert [names.describe(p, p, None, None, 0).process for p in (5, 6)] == [
+    assert [names.describe(p, p, None, None, 0).thread.process for p in (5, 6)] == [
         "kworker",
         "kworker/3:1",
     ]
@@ -38,7 +38,7 @@ def test_a_process_that_is_gone_has_its_parent_s_cgroup(tmp_path):
     process(
         tmp_path, 5, b"make", cgroup=b"4:memory:/x/y/z/w/long\n1:name=systemd:/a.service\n0::/\n"
     )
-    thread = Names(proc=Proc(str(tmp_path))).describe(6, 6, "cc", None, 5)
+    thread = Names(proc=Proc(str(tmp_path))).describe(6, 6, "cc", None, 5).thread
     assert thread == Thread(6, 6, "cc", "cc", "/a.service")
 
 
@@ -91,6 +91,6 @@ def test_targets_are_descendants_at_any_depth_and_are_reported_once(tmp_path):
 def test_a_service_has_its_own_cgroup_from_its_exec_on(tmp_path):
     process(tmp_path, 5, b"systemd", cgroup=b"0::/init.scope\n")
     names = Names(proc=Proc(str(tmp_path)))
-    assert names.describe(5, 5, "systemd", None, 1).cgroup == "/init.scope"
+    assert names.describe(5, 5, "systemd", None, 1).thread.cgroup == "/init.scope"
     (tmp_path / "5/cgroup").write_text("0::/system.slice/a.service\n")
-    assert names.describe(5, 5, "a", None, 1).cgroup == "/system.slice/a.service"
+    assert names.describe(5, 5, "a", None, 1).thread.cgroup == "/system.slice/a.service"

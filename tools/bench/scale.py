@@ -17,7 +17,7 @@ from phased.daemon.service import Service
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import parse_metric
 from phased.notify import Notifier
-from phased.perf.events import Counters
+from phased.perf.group import Counters
 from phased.perf.meter import Meter
 from phased.perf.ring import Ring
 from phased.publish.exposition import Page
@@ -141,7 +141,7 @@ async def simulate(url: str) -> list[Figure]:
         forecaster = grown(source, 256)
         cpu, service = await serve(source, forecaster, url, SECONDS)
         assert service.publisher
-        samples = service.series.groups.tallies[0].table[:, 0].sum() / SECONDS
+        samples = service.series.groups.tally.metrics[0].table[:, 0].sum() / SECONDS
         stretch, series = await longest_stretch(source, forecaster)
     with contextlib.closing(Simulated(64, 3 * ticks)) as source:
         small = grown(source, 64)

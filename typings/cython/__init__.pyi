@@ -41,7 +41,7 @@ p_longlong: TypeAlias = pointer[longlong]
 p_ulonglong: TypeAlias = pointer[ulonglong]
 p_float: TypeAlias = pointer[float]
 p_double: TypeAlias = pointer[double]
-NULL: Any
+NULL: pointer[Any]
 
 def cclass(cls: _T) -> _T: ...
 def cfunc(function: _T) -> _T: ...

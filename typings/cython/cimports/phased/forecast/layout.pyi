@@ -5,6 +5,11 @@ from cython import pointer
 def prefetch_all(start: object, size: int) -> None: ...
 def prefetch(address: object) -> None: ...
 
+BINS: int
+MAX_CHANNELS: int
+MAX_ORDER: int
+STRONGEST: int
+
 PerBin: TypeAlias = pointer[float]
 PerOrder: TypeAlias = pointer[float]
 PerChannel: TypeAlias = pointer[float]

@@ -1,5 +1,12 @@
+from typing import TypeAlias
+
+from cython import pointer
+
 MEMBERS: int
 ENABLED: int
 RUNNING: int
-LEADER: int
 COUNTS: int
+MAX_EVENTS: int
+
+Reading: TypeAlias = pointer[int]
+PerEvent: TypeAlias = pointer[float]

@@ -1,59 +1,16 @@
-"""From the many spellings of an event in files to one column under perf's usual name."""
+"""From a file's columns, by kind of core and privilege level, to one column for each event."""
 
-import re
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phased.batch import CPU_TIME, WALL_TIME
+from phased.events import IPC_EVENTS, Spelling
 
 Column = NDArray[np.float64]
 
-IPC_EVENTS = ("instructions", "cycles")
-_SYNONYMS = {
-    "instructions": "inst-retired inst-retired.any inst-retired.any-p ex-ret-instr "
-    "instructions-retired retired-instructions",
-    "cycles": "cpu-cycles cpu-clk-unhalted.thread cpu-clk-unhalted.thread-p cpu-clk-unhalted.core "
-    "cpu-clk-unhalted.core-p ls-not-halted-cyc",
-    "branches": "branch-instructions",
-    "branch-misses": "",
-    "cache-misses": "",
-    "cache-references": "",
-    "context-switches": "cs",
-    "page-faults": "faults",
-    CPU_TIME: "",
-    WALL_TIME: "",
-}
-_NAMES = {word: name for name, words in _SYNONYMS.items() for word in (name, *words.split())}
-MODIFIERS = "(?i:[ukhpgsdiwebrx]*)"  # a CSV header may be in any case
-_CORE_PMU = r"cpu|cpu_[a-z]+|armv\d\w*|apple_\w+"
-_TERMS = "(?:,(?:period|freq|percore)(?:=[0-9]+)?)*"  # those that leave the count as it is
-_ON_CORE = re.compile(rf"({_CORE_PMU})/([^/=,:]+){_TERMS}(?::({MODIFIERS}))?/:?({MODIFIERS})")
-_COUNT_UNIT = re.compile(r" ?[(\[](counts?|#)[)\]]$")
-_PLAIN = re.compile(rf"(.*?)(?::({MODIFIERS}))?(?: \[({_CORE_PMU})\])?", re.DOTALL)
 
-
-class Event(NamedTuple):
-    name: str
-    pmu: str  # the kind of core, on a hybrid CPU
-    scope: str  # the privilege levels counted, of "hku"; empty for all
-
-
-def parse_event(text: str) -> Event:
-    if match := _ON_CORE.fullmatch(text):
-        pmu, name, modifiers = match[1], match[2], (match[3] or "") + match[4]
-    else:
-        match = _PLAIN.fullmatch(text)
-        assert match
-        name, modifiers, pmu = match.groups("")
-    scope = "".join(level for level in "hku" if level in modifiers)
-    name = _NAMES.get(re.sub("[ _]", "-", _COUNT_UNIT.sub("", name.lower())), name)
-    return Event(name, "" if pmu == "cpu" else pmu, "" if {"k", "u"} <= set(scope) else scope)
-
-
-def note_scopes(file: str, events: Collection[Event]) -> list[str]:
+def note_scopes(file: str, events: Collection[Spelling]) -> list[str]:
     """A warning if instructions and cycles were not counted at the same privilege levels."""
     ours, theirs = ({event.scope for event in events if event.name == name} for name in IPC_EVENTS)
     for scopes in (ours, theirs):
@@ -63,7 +20,7 @@ def note_scopes(file: str, events: Collection[Event]) -> list[str]:
     return []
 
 
-def merge(columns: dict[Event, Column]) -> dict[str, Column]:
+def merge(columns: dict[Spelling, Column]) -> dict[str, Column]:
     """One column per event name. The columns given are changed."""
     by_pmu: dict[str, dict[str, dict[str, Column]]] = {}
     for event, column in columns.items():
