@@ -1,3 +1,6 @@
+import contextlib
+import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -86,3 +89,79 @@ def test_every_setting_is_an_option_and_is_documented():
     for name in SPECS:
         assert f"--{name.replace('_', '-')} " in help
         assert f"| `{name}` |" in page
+
+
+def test_exclusions_add_up(config):
+    settings = load({"exclude": ["c"]}, config('exclude = ["a"]'), {"PHASED_EXCLUDE": "b"})
+    assert settings.exclude == ("a", "b", "c")
+
+
+@pytest.mark.parametrize("name", ["mqtt", "record", "replay", "listen", "duration", "record_limit"])
+@pytest.mark.parametrize("off", ["false", '"off"', '"No"', '"none"'])
+def test_off_is_off_and_on_is_no_name(config, name, off):
+    assert getattr(load({}, config(f"{name} = {off}"), {}), name) is None
+    for on in ("true", '"on"'):
+        with pytest.raises(PhasedError, match=f"{name} cannot be"):
+            load({}, config(f"{name} = {on}"), {})
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_no_setting_takes_a_boolean_for_text(config, name):
+    for word in ("true", "false"):
+        with contextlib.suppress(PhasedError):
+            assert isinstance(getattr(load({}, config(f"{name} = {word}"), {}), name), bool | None)
+
+
+@pytest.mark.parametrize(
+    "host", ["[]", "[ ]", "0", "[0]", "0x0", "0.0", "*", "<broadcast>", " [] "]
+)
+def test_only_an_explicit_address_is_every_address(config, host):
+    with pytest.raises(PhasedError, match="give HOST:PORT"):
+        load({"listen": f"{host}:1234"}, config(), {})
+
+
+def test_no_password_is_repeated_or_accepted_whatever_it_holds(config):
+    rng = random.Random(0)
+    for _ in range(500):
+        password = "".join(rng.choices(["hunter", "4711", *"/:#?@[]% \udcff"], k=rng.randrange(6)))
+        url = rng.choice(["mqtt://me:{}@broker", "me:{}@broker:1883", "mqtt://broker?password={}"])
+        with pytest.raises(PhasedError) as raised:
+            load({"mqtt": url.format(password)}, config(), {})
+        assert not re.search("hunter|4711", str(raised.value))
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("500M", 500 << 20), ("1.5 GiB", 3 << 29), ("64kb", 1 << 16)]
+)
+def test_sizes(config, text, size):
+    assert load({"record_limit": text}, config(), {}).record_limit == size
+
+
+def test_an_event_s_commas_do_not_part_a_variable(config):
+    event = "cpu/event=0x3c,umask=1/"
+    metrics = ("a/b", f"{event}/cycles", f"cycles/{event}", "ipc")
+    variables = {"PHASED_METRIC": ",".join(metrics), "PHASED_MAX": f"a/b=3,c/d=2,{metrics[2]}=1"}
+    settings = load({}, config(), variables)
+    assert (settings.metric, settings.max) == (metrics, (("a/b", 3), ("c/d", 2), (metrics[2], 1)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "text", "message"),
+    [
+        ([b"--mqtt", b"127.0.0.1:1", b"--mqtt-user", b"\xff"], {}, "", "--mqtt-user cannot be"),
+        ([b"--mqtt", b"mqtt://\xff@127.0.0.1:1"], {}, "", "--mqtt cannot be"),
+        ([b"--metric", b"\xff/cycles"], {}, "", "unknown event"),
+        ([], {"WATCHDOG_USEC": "x"}, "", "WATCHDOG_USEC cannot be 'x'"),
+        ([], {}, "max = " + "[" * 5000, "nests too deeply"),
+        (["--config", "/dev/zero"], {}, "", "over 1 MiB"),
+        ([], {}, 'exclude = ["units:a"]', "Did you mean unit:?"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_odd_input_gets_a_message(config, arguments, variables, text, message):
+    command = [sys.executable, "-m", "phased", "run", "--config", config(text), "--listen", "off"]
+    done = subprocess.run(
+        [*command, "--duration", "0.1", *arguments], env=variables, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr[:8]) == (1, "phased: ")
+    assert message in done.stderr

@@ -45,7 +45,7 @@ def _share(whole: str, decimals: str | None) -> float:
 
 
 def weigh_by_running_time(
-    columns: dict[Spelling, Column], running: dict[Spelling, Running], per_thread: bool
+    columns: dict[Spelling, Column], running: dict[Spelling, Running]
 ) -> None:
     """Change `columns` if they are a task's. Only events that every kind has tell its time."""
     kinds = {event.pmu for event in running}
@@ -63,7 +63,7 @@ def weigh_by_running_time(
 
     ns, shares = by_kind(0), by_kind(1)
     both = (shares > 0).sum(axis=0) > 1
-    if not (per_thread or (both.any() and _is_task(ns[:, both], shares[:, both]))):
+    if not (both.any() and _is_task(ns[:, both], shares[:, both])):
         return
     times = np.where(np.isnan(ns).any(axis=0), shares, ns)
     total = times.sum(axis=0)

@@ -115,8 +115,7 @@ class _Reader:
                 for event, index in self._columns.items()
                 if event.pmu
             }
-            per_thread = self._layout.kind == perfstat_scan.THREAD_KEY
-            hybrid.weigh_by_running_time(columns, running, per_thread)
+            hybrid.weigh_by_running_time(columns, running)
         tick_ns, wall_ns = _clock(table[scan.TIME, starts])
         merged = merge(columns) | {WALL_TIME: wall_ns[interval]}
         return self._roster.trace(

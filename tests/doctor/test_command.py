@@ -19,6 +19,7 @@ CHECKS = [
     "permissions",
     "pmu",
     "limits",
+    "cost",
     "sampling",
     "port",
     "broker",
@@ -92,7 +93,7 @@ def etc(tmp_path, monkeypatch):
 
 
 def test_a_replay_needs_no_permission(etc, expect, monkeypatch):
-    def refuse():
+    def refuse(*_):
         raise PhasedError(probe.denied("count any thread", 2))
 
     monkeypatch.setattr(probe, "choose_counters", refuse)

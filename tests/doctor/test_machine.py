@@ -1,12 +1,17 @@
 """The checks of the kernel and of cpufreq, on fixture trees."""
 
-import pytest
-from phased.perf.events import CoreType, Counters
+import re
 
-from phased.doctor import kernel
+import pytest
+
+from phased.doctor import kernel, switches
+from phased.doctor.findings import Roots
 from phased.doctor.frequency import frequency
 from phased.govern import saved
-from phased.perf.probe import Trial
+from phased.perf import probe
+from phased.perf.group import Counters
+from phased.perf.pmu import CoreType
+from phased.perf.trial import Trial
 
 BASIC = ("instructions", "cycles")
 POLICY = "sys/devices/system/cpu/cpufreq/policy0"
@@ -52,24 +57,45 @@ def test_limits(tree, expect, files, per_cpu, groups, finding):
 
 def test_a_working_pmu_is_described(tree, expect):
     counters = Counters((*BASIC, "cache-misses"), [CoreType("cpu_atom"), CoreType("cpu_core")])
-    expect(kernel.pmu(counters, tree({})), ("ok", "cache-misses on cpu_atom and cpu_core"))
+    expect(kernel.pmu(counters, True, tree({})), ("ok", "cache-misses on cpu_atom and cpu_core"))
 
 
-def test_the_watchdog_is_blamed_for_a_missing_counter(tree, expect):
-    roots = tree({"proc/sys/kernel/nmi_watchdog": 1})
-    expect(kernel.pmu(Counters(BASIC), roots), ("ok", "plausible"), ("warning", "nmi_watchdog=0"))
+def test_misses_that_are_left_out_on_purpose_are_no_fault(tree, expect, monkeypatch):
+    monkeypatch.setattr(probe, "choose_counters", lambda *_: None)
+    expect(kernel.pmu(Counters(BASIC), True, tree({})), ("ok", "only if mpki or stall is asked"))
 
 
-@pytest.mark.parametrize(("flags", "fix"), [("fpu hypervisor", "pmu=on"), ("fpu", "dmesg")])
-def test_implausible_counts_have_a_fix_that_suits_the_machine(tree, expect, flags, fix):
-    counters = Counters(no_pmu=Trial(20_000, 10**6, 10**6, dict.fromkeys(BASIC, 0)).nonsense())
-    findings = list(kernel.pmu(counters, tree({"proc/cpuinfo": f"flags\t\t: {flags}"})))
+@pytest.mark.parametrize(("features", "fix"), [(",0000,009F", "pmu=on"), (",0000", "dmesg")])
+def test_implausible_counts_have_a_fix_that_suits_the_machine(tree, expect, features, fix):
+    trial = Trial(CoreType(), 40_000, 10**6, 10**6, dict.fromkeys(BASIC, 0))
+    roots = tree({"sys/devices/system/cpu/modalias": f"cpu:type:x86,ven0000:feature:{features}"})
+    findings = list(kernel.pmu(Counters(no_pmu=trial.nonsense()), True, roots))
     expect(findings, ("warning", fix))
     assert "nonsense (0 instructions" in findings[0].summary
 
 
+def test_a_pmu_that_is_taken_is_not_called_missing(tree, expect):
+    expect(kernel.pmu(Counters(BASIC, taken=True), True, tree({})), ("warning", "as soon as"))
+
+
+@pytest.mark.parametrize(
+    ("rate", "finding"),
+    [(40_000, ("ok", "1.00% of")), (400_000, ("warning", "10.00% of")), (None, ("ok", "watched"))],
+)
+def test_the_cost_of_a_switch_is_set_against_how_many_there_are(expect, rate, finding):
+    expect([switches.judge(3000, 2000, rate, cpus=8)], finding)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("per_cpu", [True, False])
+def test_the_cost_of_a_switch_is_measured(whole_machine, per_cpu):
+    [finding] = switches.cost(Counters(("page-faults",)), per_cpu, Roots())
+    added, alone = map(float, re.findall(r"([\d.]+) µs", finding.summary))
+    assert 0 < added < 20 * alone
+
+
 def test_a_container_and_a_hidden_proc_are_noticed(tree, expect):
-    roots = tree({"proc/self/mounts": "proc /proc proc rw,hidepid=invisible 0 0"})
+    roots = tree({"proc/self/mountinfo": "1 2 0:3 / /proc rw - proc proc rw,hidepid=invisible"})
     (roots.proc / "self/ns").mkdir()
     (roots.proc / "self/ns/pid").symlink_to("pid:[4026532201]")
     findings = kernel.permissions(Counters(), True, roots)

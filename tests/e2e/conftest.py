@@ -11,13 +11,21 @@ def load(cleanup):
     return lambda *habits, **options: cleanup.enter_context(Load(*habits, **options))
 
 
-@pytest.fixture(params=["per-cpu", "per-thread"])
+@pytest.fixture(params=["machine", "tree", "per-thread"])
 def target(request):
-    """The options that make either sampler see this process and its children."""
+    """The options that make each sampler see this process and its children."""
     if request.param == "per-thread":
-        return ["--pid", os.getpid(), "--no-classify"]
+        return ["--pid", os.getpid(), "--sampler", "per-thread", "--no-classify"]
     request.getfixturevalue("whole_machine")
-    return ["--no-classify"]
+    return ["--no-classify", *["--pid", os.getpid()] * (request.param == "tree")]
+
+
+@pytest.fixture(params=["per-cpu", "per-thread"])
+def sampler(request):
+    """The options for either way to follow a process and its descendants."""
+    if request.param == "per-cpu":
+        request.getfixturevalue("whole_machine")
+    return ["--sampler", request.param, "--no-classify"]
 
 
 class Stream:

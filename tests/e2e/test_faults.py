@@ -182,7 +182,9 @@ def test_a_daemon_that_is_stopped_for_ten_seconds(stream, load, daemon, whole_ma
     work = load("busy", 1)
     tid = max(work.cpu_ns())
     seen = stream("--no-classify", "--metric", "utilization", "--host", "a")
-    other = daemon("--no-classify", "--metric", "utilization", "--pid", work.pid)
+    other = daemon(
+        "--no-classify", "--sampler", "per-thread", "--metric", "utilization", "--pid", work.pid
+    )
     seen.wait(10, tid=tid)
     for each in (seen.daemon, other):
         each.process.send_signal(signal.SIGSTOP)
@@ -209,7 +211,7 @@ def test_names_stay_text(stream, load, target):
     )
 
 
-@pytest.mark.parametrize("mode", [[], ["--pid", "1"]])
+@pytest.mark.parametrize("mode", [[], ["--pid", "1"], ["--pid", "1", "--sampler", "per-thread"]])
 def test_a_reused_tid_is_a_new_thread(stream, whole_machine, mode, tmp_path):
     """In a PID namespace of its own, where the next pid can be chosen and strangers are pid 0."""
     script = f"""

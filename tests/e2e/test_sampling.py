@@ -104,7 +104,7 @@ def test_short_lived_threads_are_seen_by_name(stream, load, target):
     time.sleep(0.2)
     missed = set(tids) - {row["tid"] for row in seen.rows(comm="brief")}
     # The per-thread sampler has to get a CPU, and attach, within a thread's 20 ms.
-    assert len(missed) <= (5 if "--pid" in target else 0)
+    assert len(missed) <= (5 if "per-thread" in target else 0)
 
 
 @pytest.mark.alone
@@ -116,10 +116,10 @@ def test_a_thread_that_was_running_before_the_start_is_seen(stream, load, target
     assert {row["cpu"] for row in rows} <= os.sched_getaffinity(0)
 
 
-def test_children_are_followed_through_exec_and_strangers_are_not(stream, load):
+def test_children_are_followed_through_exec_and_strangers_are_not(stream, load, sampler):
     load("name", "stranger", "busy", 1)
     script = f"sleep 0.2; (sh -c '{loads.executable()} name deep busy 1'; true) & wait"
-    seen = stream("--no-classify", "--", "sh", "-c", script)
+    seen = stream(*sampler, "--", "sh", "-c", script)
     seen.wait(10, comm="deep")
     assert {row["comm"] for row in seen.rows()} <= {"sh", "sleep", "load", "deep"}
 
@@ -157,9 +157,9 @@ def test_a_command_does_not_start_if_the_daemon_cannot(daemon, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_the_daemon_ends_with_the_process_that_it_watches(daemon, load):
+def test_the_daemon_ends_with_the_process_that_it_watches(daemon, load, sampler):
     work = load("busy", 1)
-    running = daemon("--pid", work.pid)
+    running = daemon(*sampler, "--pid", work.pid)
     work.close()
     assert running.wait() == 0
 
@@ -196,8 +196,8 @@ def test_a_mistake_gets_one_message(daemon, arguments, message):
     assert message in running.stderr
 
 
-def test_an_idle_daemon_ticks_slowly_and_sleepers_cost_nothing(daemon, load):
-    running = daemon("--no-classify", "--pid", load("sleep", 200).pid)
+def test_an_idle_daemon_ticks_slowly_and_sleepers_cost_nothing(daemon, load, sampler):
+    running = daemon(*sampler, "--pid", load("sleep", 200).pid)
     time.sleep(1)
     first = running.scrape().total("phased_ticks_total")
     time.sleep(2)
@@ -223,7 +223,9 @@ def test_at_a_limit_the_most_active_threads_are_watched(stream, load, limit):
         ["prlimit", "--nofile=200"] if limit == "descriptors" else ["prlimit", "--memlock=262144"]
     )
     work = load("sleep", threads, "name", "late", "busy", 1)
-    seen = stream("--no-classify", "--pid", work.pid, prefix=[*unlocked, *prefix])
+    seen = stream(
+        "--no-classify", "--sampler", "per-thread", "--pid", work.pid, prefix=[*unlocked, *prefix]
+    )
     seen.wait(10, comm="late")
     scrape = seen.daemon.scrape_until(lambda s: s.total("phased_threads_evicted_total"))
     assert 0 < scrape.total("phased_threads_unwatched_total") <= threads + 1

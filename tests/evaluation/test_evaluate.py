@@ -190,6 +190,46 @@ def test_an_output_never_replaces_a_trace(tmp_path):
     assert a.read_text() == before
 
 
+def test_an_output_replaces_nothing_but_an_earlier_one(tmp_path):
+    source, out = sheet(tmp_path / "a.csv", [1, 2]), tmp_path / "out.csv"
+    for _ in range(2):
+        evaluate("--forecasts", out, source)
+    for content in ("0x7ffda790\n", "phased workload model 1", "my notes"):
+        out.write_text(content)
+        with pytest.raises(PhasedError, match="will not overwrite"):
+            evaluate("--forecasts", out, source)
+
+
+def test_the_overall_ratio_takes_in_samples_with_nothing_below_the_line(tmp_path):
+    (path := tmp_path / "a.csv").write_text("cs,faults\n4,2\n10,0\n6,2\n")
+    assert scores(path, "--metric", "cs/faults")["traces"][0]["overall"] == 5
+
+
+def test_a_recording_s_stall_is_corrected_by_its_cpus_top_frequencies(
+    tmp_path, daemon, mosquitto, subscribe
+):
+    """A thread that would stall half the time at the top, on CPUs that run at half of theirs."""
+    batch, top_hz = Batch((CPU_TIME, "cycles", "cache-misses"), 1), [2e9, 4e9]
+    batch.threads[0], batch.size = Thread(1, 1, "a", "a"), 1
+    recorder = Recorder(tmp_path / "r", batch, top_hz)
+    for cpu in (0, 1) * 10:
+        work = 1e-2 * top_hz[cpu]  # cycles, in what takes 10 ms at the top and 15 here
+        batch.cpu[0], batch.counts[0] = cpu, (15e6, 0.75 * work, 0.5 * work / 100)
+        recorder.write()
+    recorder.close()
+
+    subscriber = subscribe(mosquitto)
+    options = ["--mqtt", mosquitto.url, "--metric", "stall", "--record", tmp_path / "again"]
+    assert daemon("--replay", tmp_path / "r", *options, wait=False).wait() == 0
+    rows = subscriber.wait("phased/+/forecast/stall")[0].json()["threads"]
+    assert [row["value"] for row in rows] == pytest.approx([0.5] * len(rows))
+    for name in ("r", "again"):
+        (entry,) = scores(tmp_path / name, "--metric", "stall")["traces"]
+        assert (entry["overall"], entry["max"]) == pytest.approx((0.5, 0.5))
+    simulated = CliRunner().invoke(app, ["govern", "simulate", "--json", str(tmp_path / "r")])
+    assert json.loads(simulated.stdout)["traces"][0]["stall"] == pytest.approx(50)
+
+
 def test_process_names_stay_text_in_the_table_the_csv_and_the_plot(tmp_path):
     machine = Machine()
     machine.record(tmp_path / "$x^[bold]", 100)

@@ -1,5 +1,6 @@
 """What every predictor in the registry must do."""
 
+import contextlib
 import ctypes.util
 import platform
 import subprocess
@@ -180,3 +181,34 @@ def test_an_unknown_name_gets_the_known_ones():
 def test_the_names_can_be_had_without_numpy():
     code = "import sys; from phased.forecast import PREDICTORS; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@every_predictor
+def test_one_whose_initialisation_failed_refuses_to_work(name):
+    kind = type(create(name))
+    starts = [
+        lambda one: None,
+        lambda one: one.__init__(maximum=-1),
+        lambda one: one.__init__(order=99),
+        lambda one: one.__init__(order="x"),
+    ]
+    starts += [lambda one: kind.__base__.__init__(one)] * (name != "last")
+    for start in starts:
+        predictor = kind.__new__(kind)
+        with contextlib.suppress(PhasedError, TypeError):
+            start(predictor)
+        uses = [lambda one: one.update(1.0), lambda one: one.run([1.0, 2.0])]
+        for use in uses + [lambda one: one.probabilities()] * (name == "smm"):
+            with pytest.raises(TypeError, match="never initialised"):
+                use(predictor)
+
+
+@every_predictor
+def test_what_is_masked_is_a_gap(name):
+    rng = np.random.default_rng(0)
+    values, side = (
+        np.ma.array(np.resize([1, 2, 4], shape), mask=rng.random(shape) < 0.2)
+        for shape in (400, (400, 2))
+    )
+    plain = create(name, channels=2).run(*(a.astype(float).filled(np.nan) for a in (values, side)))
+    np.testing.assert_array_equal(create(name, channels=2).run(values, side), plain)

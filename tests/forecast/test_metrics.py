@@ -83,3 +83,8 @@ def test_side_channels_leave_out_what_the_metric_says():
     misses = [("cache-misses", "instructions"), ("branch-misses", "instructions")]
     assert side_channels(parse_metric("ipc"), LIVE) == [*misses, (WALL_TIME, CPU_TIME)]
     assert side_channels(parse_metric("utilization"), LIVE[4:]) == []
+
+
+def test_a_masked_count_is_a_gap():
+    counts = np.ma.array([[6, 3], [6, 3]], mask=[[False, False], [True, False]])
+    np.testing.assert_array_equal(metric_values(parse_metric("ipc"), LIVE[:2], counts), [2, np.nan])

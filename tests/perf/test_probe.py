@@ -1,122 +1,94 @@
-"""Event names, core types, and the choice of counters on PMUs that this machine does not have."""
+"""The choice of counters on PMUs that this machine does not have, behind a stand-in system call."""
 
 import errno
+import os
+import struct
 
 import pytest
-from phased.perf.events import CoreType, core_types, encode, miss_event
 
 from phased.errors import PhasedError
-from phased.perf import events, probe
-from phased.perf.probe import Trial
+from phased.perf import abi, group, pmu, probe
+from phased.perf.pmu import CoreType
+
+IPC = ("instructions", "cycles")
 
 
-def pmu(root, name, kind, **files):
-    folder = root / "bus/event_source/devices" / name
-    folder.mkdir(parents=True)
-    for file, text in {"type": kind, **files}.items():
-        (folder / file).write_text(f"{text}\n")
+class Pmu:
+    """`general` counters are free, and one more for each event in `fixed`."""
+
+    def __init__(self, general=8, fixed=(), lacks=(), dead=(), refusal=None, **counts):
+        self.general, self.refusal = general, refusal
+        self.fixed, self.lacks, self.dead = (set(map(code, some)) for some in (fixed, lacks, dead))
+        counts = {"instructions": 1_500_000, "cycles": 600_000} | counts
+        self.counts = {code(name): count for name, count in counts.items()}
+        self.members = []
+
+    def open(self, attr, group=-1, **_):
+        event, hardware = (attr.type, attr.config), attr.type != abi.TYPE_SOFTWARE
+        if event in self.lacks:
+            raise OSError(errno.ENOENT, "no such event")
+        if hardware and bool(attr.flags & abi.Flag.EXCLUDE_GUEST) != bool(self.refusal):
+            raise OSError(self.refusal or errno.EINVAL, "refused")
+        self.members = [*(self.members if group >= 0 else ()), event]
+        assert not hardware or self.members[0][0] != abi.TYPE_SOFTWARE, "12 ms on Linux 6.1"
+        used = [event for event in self.members if event[0] != abi.TYPE_SOFTWARE]
+        runs = len(used) - len(self.fixed & set(used)) <= self.general
+        counts = [self.counts.get(e, 9) * (runs and e not in self.dead) for e in self.members]
+        words = [len(counts), 50_000_000, 50_000_000 * runs, *counts]
+        fd = os.memfd_create("reading")
+        os.pwrite(fd, struct.pack(f"{len(words)}Q", *words), 0)
+        return fd
 
 
-def test_a_hybrid_cpu_has_a_pmu_for_each_core_type(tmp_path):
-    pmu(tmp_path, "cpu_core", 4, cpus="0-3")
-    pmu(tmp_path, "uncore_imc", 17, cpumask="0")
-    assert core_types(tmp_path) == [CoreType()]
-    pmu(tmp_path, "cpu_atom", 10, cpus="4-5,8")
-    atom, core = core_types(tmp_path)
-    assert (atom.cpus, core.cpus) == ({4, 5, 8}, {0, 1, 2, 3})
-    # As in perf's own documentation of hybrid CPUs.
-    assert encode("cycles", core) == (0, 0x400000000)
-    assert encode("instructions", atom) == (0, 0xA00000001)
-    assert encode("r00c4", atom) == (10, 0xC4)
-
-
-def test_event_names():
-    assert encode("LLC-load-misses", CoreType()) == (3, 0x10002)
-    assert encode("L1-dcache-stores", CoreType()) == (3, 0x100)
-    assert encode("page-faults", CoreType("x", 10)) == (1, 2)
-    with pytest.raises(PhasedError, match="Did you mean cache-misses"):
-        encode("cache-mises", CoreType())
-
-
-@pytest.mark.parametrize(
-    ("alias", "event"),
-    [
-        ("x86,ven0000fam0006mod008F", "cache-misses"),  # Sapphire Rapids
-        ("x86,ven0002fam0015mod0002", "cache-misses"),  # Piledriver
-        ("x86,ven0002fam0017mod0031", "ls_dmnd_fills_from_sys.dram_io_all"),  # Zen 2
-        ("x86,ven0002fam001Amod0002", "ls_dmnd_fills_from_sys.dram_io_all"),  # Zen 5
-        ("aarch64", "cache-misses"),  # without a PMU
-    ],
-)
-def test_the_miss_event_follows_the_vendor(tmp_path, alias, event):
-    (cpu := tmp_path / "devices/system/cpu").mkdir(parents=True)
-    (cpu / "modalias").write_text(f"cpu:type:{alias}:feature:,0000,0001\n")
-    assert miss_event(tmp_path) == event
-
-
-@pytest.mark.parametrize(
-    ("big", "little", "event"),
-    [
-        ("l2d_cache_refill ll_cache_miss_rd", "ll_cache_miss_rd", "ll_cache_miss_rd"),
-        ("l2d_cache_refill ll_cache_miss_rd", "l2d_cache_refill", "l2d_cache_refill"),
-        ("l1d_cache_refill", "l1d_cache_refill", "LLC-load-misses"),
-    ],
-)
-def test_on_arm_it_is_the_outermost_that_all_cores_count(tmp_path, big, little, event):
-    for core, names in {"armv9_cortex_a710": big, "armv8_pmuv3_1": little}.items():
-        (folder := tmp_path / f"bus/event_source/devices/{core}/events").mkdir(parents=True)
-        for name in names.split():
-            (folder / name).touch()
-    assert miss_event(tmp_path) == event
-
-
-def test_a_vendor_s_event_is_encoded_on_its_own_cpus_only(monkeypatch):
-    monkeypatch.setattr(events, "miss_event", lambda: "ll_cache_miss_rd")
-    assert encode("ll_cache_miss_rd", CoreType()) == (4, 0x37)
-    with pytest.raises(PhasedError, match="unknown event"):
-        encode("ls_dmnd_fills_from_sys.dram_io_all", CoreType())
+def code(name):
+    return pmu.encode(name, CoreType())[:2]
 
 
 @pytest.fixture
 def machine(monkeypatch):
-    """Stands in a PMU that holds `slots` events and answers the loop with these counts."""
-
-    def install(slots=6, lacks=(), instructions=1_500_000, cycles=600_000):
-        def trials(counters):
-            if set(lacks) & set(counters.events):
-                raise OSError(errno.ENOENT, "no such event")
-            running = 200_000 * (len(counters.events) <= slots)
-            yield Trial(20_000, 200_000, running, {"instructions": instructions, "cycles": cycles})
-
-        monkeypatch.setattr(probe, "miss_event", lambda: "cache-misses")
-        monkeypatch.setattr(probe, "_trials", trials)
-        monkeypatch.setattr(probe, "_refusal", lambda *_, **__: None)
+    def install(virtual=False, **options):
+        monkeypatch.setattr(abi, "open_event", Pmu(**options).open)
+        monkeypatch.setattr(group.Group, "enable", lambda _: None)
+        monkeypatch.setattr(pmu, "core_types", lambda: [CoreType()])
+        monkeypatch.setattr(pmu, "miss_event", lambda *_: "cache-misses")
+        monkeypatch.setattr(pmu, "under_hypervisor", lambda: virtual)
+        monkeypatch.setattr(pmu, "unimplemented", lambda *_: False)
 
     return install
 
 
 @pytest.mark.parametrize(
-    ("options", "required", "extra"),
+    ("options", "required", "events"),
     [
-        ({}, [], ["cache-misses", "branch-misses"]),
-        ({"slots": 3}, [], ["cache-misses"]),
-        ({"slots": 3}, ["branches", "cycles"], ["branches"]),
-        ({"lacks": ["cache-misses"]}, [], ["branch-misses"]),
+        ({"general": 6}, None, (*IPC, "cache-misses", "branch-misses")),
+        ({"general": 5}, None, (*IPC, "cache-misses")),  # Zen, with the NMI watchdog
+        ({"general": 4, "fixed": ["instructions"]}, None, (*IPC, "cache-misses")),  # Skylake, too
+        ({"general": 2}, None, IPC),
+        ({"general": 5}, ["branches", "cycles"], ("branches", "cycles", "instructions")),
+        ({"general": 2}, ["page-faults"], ("page-faults",)),
+        ({"general": 4}, ["page-faults"], (*IPC, "page-faults")),
+        ({"lacks": ["cache-misses"]}, None, (*IPC, "branch-misses")),
+        ({"dead": ["cache-misses"]}, None, (*IPC, "branch-misses")),
+        ({"virtual": True}, None, IPC),
+        ({"virtual": True}, [], ()),
+        ({"virtual": True}, ["page-faults", "branches"], ("branches", "page-faults")),
     ],
 )
-def test_misses_are_counted_where_they_fit(machine, options, required, extra):
+def test_side_events_leave_two_counters_free_and_a_guest_has_none(
+    machine, options, required, events
+):
     machine(**options)
-    assert probe.choose_counters(required).events == ("instructions", "cycles", *extra)
+    assert probe.choose_counters(required).events == events
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"lacks": ["cycles"]}, "no hardware counters"),
-        ({"slots": 0}, "never ran"),
         ({"instructions": 0}, "nonsense"),
         ({"cycles": 0}, "nonsense"),
         ({"cycles": 1 << 47}, "nonsense"),
+        ({"instructions": 1 << 47}, "nonsense"),
         ({"instructions": 1 << 47, "cycles": 1 << 47}, "nonsense"),
     ],
 )
@@ -129,7 +101,40 @@ def test_counters_that_cannot_be_trusted_are_not_used(machine, options, cause):
         probe.choose_counters(["instructions"])
 
 
+def test_a_pmu_that_is_taken_is_waited_for_unless_a_metric_was_named(machine):
+    machine(general=0)
+    counters = probe.choose_counters()
+    assert (counters.events, counters.taken, counters.no_pmu) == (IPC, True, None)
+    assert probe.choose_counters(["page-faults"]).events == ("page-faults",)
+    with pytest.raises(PhasedError, match="other programs hold"):
+        probe.choose_counters(IPC)
+    machine(cycles=0)
+    assert "nonsense" in probe.check_pmu(counters, True).obstacle
+    machine()
+    assert probe.check_pmu(counters, True).obstacle is None
+
+
 def test_required_events_that_do_not_fit_are_refused(machine):
-    machine(slots=2)
+    machine(general=2)
     with pytest.raises(PhasedError, match="cannot count instructions, cycles, branches together"):
-        probe.choose_counters(["branches"])
+        probe.choose_counters([*IPC, "branches"])
+
+
+@pytest.mark.parametrize("name", ["cache-misses", "LLC-load-misses", "stalled-cycles-backend"])
+def test_an_event_that_the_loop_causes_and_that_stays_at_zero_is_refused(machine, name):
+    machine(dead=[name])
+    with pytest.raises(PhasedError, match=f"cannot count {name}: it opens but never counts"):
+        probe.choose_counters([name, "cycles"])
+
+
+def test_an_event_that_may_only_be_rare_is_marked(machine):
+    machine(dead=["r1e", "node-load-misses", "major-faults"])
+    counters = probe.choose_counters(["r1e", "r1f", "node-load-misses", "major-faults"])
+    assert counters.unproven == {"r1e", "node-load-misses"}
+
+
+@pytest.mark.parametrize("refusal", [None, errno.EINVAL, errno.EOPNOTSUPP])  # Linux 6.1, 6.12
+def test_exclude_guest_is_set_where_the_pmu_demands_it(machine, refusal):
+    machine(refusal=refusal)
+    counters = probe.choose_counters()
+    assert (len(counters.events), counters.host_only) == (4, bool(refusal))

@@ -2,25 +2,30 @@ import asyncio
 import random
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from phased.batch import CPU_TIME, WALL_TIME, Batch, Thread
+from phased.daemon import health
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import parse_metric
 from phased.publish.exposition import Page
+from phased.publish.messages import Workload
 from phased.publish.series import ForecastSeries
 from phased.settings import Settings
 from tools.machines import Scrape
 
 
 class Exporter:
-    def __init__(self, **settings):
+    def __init__(self, hide_names=False, **settings):
         self.batch = Batch((CPU_TIME, WALL_TIME, "instructions", "cycles"), 256)
         self.forecaster = Forecaster(
             self.batch, parse_metric("ipc"), predictors=["last"], headline="last"
         )
-        self.series = ForecastSeries(self.batch, [self.forecaster], Settings(**settings))
+        self.series = ForecastSeries(
+            self.batch, [self.forecaster], Settings(**settings), hide_names
+        )
         self.slots = {}
 
     def tick(self, *samples):
@@ -63,9 +68,9 @@ def test_the_whole_page():
         'phased_samples_total{A,metric="ipc",unit="a.service"} 3.0',
         'phased_scored_samples_total{A,metric="ipc",unit="a.service"} 2.0',
         'phased_forecast_error_total{A,metric="ipc",predictor="last",unit="a.service"} 2.5',
-        'phased_events_total{A,event="task-clock",unit="a.service"} 3e+07',
+        'phased_events_total{A,event="task-clock",unit="a.service"} 4e+07',
         'phased_events_total{A,event="instructions",unit="a.service"} 650.0',
-        'phased_events_total{A,event="cycles",unit="a.service"} 300.0',
+        'phased_events_total{A,event="cycles",unit="a.service"} 400.0',
         'phased_phase_seconds_total{metric="ipc",phase="4"} 0.01',
         'phased_phase_seconds_total{metric="ipc",phase="10"} 0.01',
         'phased_phase_seconds_total{metric="ipc",phase="12"} 0.01',
@@ -150,3 +155,51 @@ def test_a_page_is_rendered_while_long_ticks_follow_one_another():
 
     asyncio.run(scrape())
     assert ticks < 40, "one for each slice of 1,800 series would be 75"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_known_count_is_summed_whatever_the_ratios_make_of_it(seed):
+    rng = random.Random(seed)
+    batch = Batch((CPU_TIME, WALL_TIME, "context-switches", "page-faults"), 1)
+    metrics = map(parse_metric, ["context-switches/page-faults", "utilization"])
+    forecasters = [Forecaster(batch, metric) for metric in metrics]
+    series, expected = ForecastSeries(batch, forecasters, Settings(thread_series=1)), Counter()
+    batch.threads[0], batch.named, batch.size = Thread(1, 1, "p", "p"), [0], 1
+    for _ in range(200):
+        row = [rng.randrange(1, 10**7), 10**7, rng.randrange(9), rng.choice([0] * seed + [0, 3])]
+        expected.update(dict(zip(batch.events, row, strict=True)))
+        batch.counts[0] = row
+        for stage in [*(f.update for f in forecasters), *series.stages]:
+            stage()
+    scrape = Scrape(asyncio.run(Page(series.collect).get()).decode())
+    assert {s.labels["event"]: s.value for s in scrape.select("phased_events_total")} == expected
+
+
+def classes_page(names, hide_names=False):
+    classes = {pid: Workload(1, 0, pid, name, name, 1.0) for pid, name in enumerate(names)}
+    supervisor = SimpleNamespace(up=True, restarts=0, classes=classes)
+    return Scrape(
+        asyncio.run(Page(lambda: health.worker(supervisor, 9, hide_names)).get()).decode()
+    )
+
+
+def test_names_that_are_spelled_alike_are_one_series():
+    exporter, names = Exporter(), ["a\nb", "a\\nb"]
+    exporter.tick(*((name, 1, 10) for name in names))
+    assert [s.value for s in exporter.scrape().select("phased_samples_total")] == [2]
+    assert [s.value for s in classes_page(names).select("phased_workload_class")] == [2]
+
+
+def test_a_process_named_other_is_not_the_overflow():
+    exporter = Exporter(max_groups=1)
+    exporter.tick(("other", 1, 10), ("a", 1, 10), ("b", 1, 10))
+    samples = exporter.scrape().select("phased_samples_total")
+    assert {s.labels["comm"]: s.value for s in samples} == {r"\x6fther": 1, "other": 2}
+
+
+def test_hidden_names_are_in_no_series():
+    exporter = Exporter(hide_names=True, thread_series=5, group_by="unit")
+    exporter.tick((Thread(1, 2, "secret-thread", "secret", "/a.service"), 1, 10))
+    scrape = exporter.scrape()
+    assert "secret" not in scrape.text + classes_page(["secret"], hide_names=True).text
+    assert scrape.value("phased_samples_total", comm="hidden", unit="a.service") == 1

@@ -6,6 +6,7 @@ import random
 import struct
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import pytest
 
@@ -16,6 +17,7 @@ from phased.perf.procfs import Proc
 from phased.perf.ring import Ring
 from phased.sources.cpu_decoder import Cpu, CpuDecoder
 from phased.sources.names import Names
+from phased.sources.targets import Targets
 from phased.sources.windows import Windows
 from tools import rings
 
@@ -26,12 +28,12 @@ BASIC = Counters(("instructions", "cycles"))
 class Core:
     """A CPU that counts `ipc` instructions per cycle and a cycle per nanosecond."""
 
-    def __init__(self, machine, number, size):
+    def __init__(self, machine, number, size, absent=0):
         self.machine, self.ring = machine, rings.RingWriter(size)
         self.time = machine.start
         self.enabled = self.running = self.switches = self.instructions = self.cycles = 0
         self.reads, self.answers = os.pipe2(os.O_NONBLOCK)
-        self.cpu = Cpu(number, Ring(self.ring.memory), Meter(self.reads, 2))
+        self.cpu = Cpu(number, Ring(self.ring.memory), Meter(self.reads, 2, absent))
         self.run(0, 1000)
 
     def reading(self):
@@ -70,12 +72,14 @@ class Core:
 
 
 class Machine:
-    def __init__(self, cpus=1, capacity=64, size=1 << 16, counters=BASIC, targets=None, **filters):
+    def __init__(
+        self, cpus=1, capacity=64, size=1 << 16, counters=BASIC, targets=None, absent=0, **filters
+    ):
         self.start = time.monotonic_ns()
         names = Names(proc=Proc("/nonexistent"), **filters)
         self.windows = Windows(counters, capacity, names)
         self.decoder = CpuDecoder(self.windows, None, targets)
-        self.cores = [Core(self, number, size) for number in range(cpus)]
+        self.cores = [Core(self, number, size, absent) for number in range(cpus)]
         self.decoder.cpus.extend(core.cpu for core in self.cores)
         self.batch = self.windows.batch
 
@@ -331,3 +335,82 @@ def test_damaged_rings_neither_crash_nor_hang(machine, seed):
         for thread, *_ in m.flush():
             assert thread.tid > 0
         assert all(core.ring.unread == 0 for core in m.cores)
+
+
+def test_an_exit_ends_the_sample_there_and_then(machine):
+    m = machine()
+    core = m.cores[0]
+    core.enter(7)
+    core.spend(4 * MS)
+    core.task(Record.EXIT, 7)
+    core.leave(-1)
+    assert [row[1:3] for row in m.flush(later=80 * MS)] == [(4 * MS, 4 * MS)]
+    assert m.batch.end_ns[0] == core.time
+
+
+def test_the_zeros_of_an_event_that_may_be_dead_are_gaps_until_it_counts(machine):
+    m, seen = machine(counters=replace(BASIC, unproven=frozenset(["instructions"]))), []
+    for ipc in (0, 2, 0):
+        m.cores[0].run(7, 10 * MS, ipc)
+        seen += [str(instructions / cycles) for *_, instructions, cycles in m.flush()]
+    assert seen == ["nan", "2.0", "0.0"]
+
+
+def test_counts_from_a_pmu_that_is_yet_to_be_checked_are_gaps(machine):
+    m = machine(counters=replace(BASIC, taken=True))
+    m.cores[0].run(7, 10 * MS)
+    [(_, cpu_ns, wall_ns, *counts)] = m.flush()
+    assert (cpu_ns, wall_ns, m.windows.has_counted) == (10 * MS, 10 * MS, True)
+    assert all(map(math.isnan, counts))
+
+
+def test_an_event_that_a_kind_of_core_lacks_is_a_gap_there(machine):
+    m = machine(absent=0b01)
+    m.cores[0].run(7, 10 * MS)
+    [(*_, instructions, cycles)] = m.flush()
+    assert (math.isnan(instructions), cycles) == (True, 10 * MS)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tree_is_followed_through_forks_and_reused_pids(machine, seed):
+    rng, m = random.Random(seed), machine(cpus=3, targets=Targets([100], Proc("/nonexistent")))
+    family, expected, seen = {100: True, 101: False}, 0, 0
+    for step in range(1, 300):
+        core = rng.choice(m.cores)
+        core.run(0, m.start + step * 10 * MS - core.time)
+        parent, child = rng.choice(list(family)), rng.randrange(102, 120)
+        if parent != child:
+            core.task(Record.FORK, child, parent)
+            family[child] = family[parent]
+            core.run(child, ns := rng.randrange(1, MS))
+            expected += ns * family[child]
+        if rng.random() < 0.2 or step == 299:
+            seen += sum(row[1] for row in m.flush(later=200 * MS))
+    assert seen == expected > 0
+
+
+def test_a_fork_that_is_read_before_its_parent_s_still_counts():
+    targets = Targets([1], Proc("/nonexistent"))
+    targets.forked(9, 2, time_ns=5)  # by the pid's last holder
+    targets.forked(3, 2, time_ns=20)
+    targets.forked(2, 1, time_ns=10)
+    assert targets.members == {1, 2, 3}
+
+
+def test_a_thread_that_becomes_excluded_is_withdrawn(machine):
+    m = machine(exclude=["secret"])
+    m.cores[0].name(7, b"open")
+    m.cores[0].run(7, 10 * MS)
+    assert len(m.flush()) == 1
+    m.cores[0].name(7, b"secret")
+    m.cores[0].run(7, 10 * MS)
+    assert (m.flush(), m.batch.threads, m.batch.ended) == ([], {}, [0])
+
+
+def test_pid_2_is_an_ordinary_parent_in_a_container(machine):
+    m = machine()
+    m.cores[0].name(2, b"sh")
+    m.cores[0].task(Record.FORK, 7, parent=2)
+    m.cores[0].name(7, b"cc", executed=True)
+    m.cores[0].run(7, 10 * MS)
+    assert [thread.comm for thread, *_ in m.flush()] == ["cc"]

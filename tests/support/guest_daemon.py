@@ -12,8 +12,8 @@ chmod 755 /tmp/spin
 
 
 class GuestDaemon:
-    def __init__(self, guest, log="cat /tmp/log"):
-        self.guest, self._log = guest, log
+    def __init__(self, guest, log="cat /tmp/log", port=10910):
+        self.guest, self._log, self._port = guest, log, port
 
     @property
     def log(self):
@@ -25,7 +25,7 @@ class GuestDaemon:
 
     def scrape_until(self, condition, alive="true", timeout=120):
         deadline = time.monotonic() + timeout
-        fetch = f"{alive} || exit 99; sleep 0.3; wget -q -O - http://127.0.0.1:10910/metrics"
+        fetch = f"{alive} || exit 99; sleep 0.3; wget -q -O - http://127.0.0.1:{self._port}/metrics"
         while True:
             status, text = self.guest.attempt(fetch)
             if not status and condition(scrape := Scrape(text)):

@@ -95,3 +95,27 @@ def test_churn_takes_bounded_memory_and_spares_the_busy_thread(make):
     assert len(board.tracks) <= MAX_TRACKS
     assert max(sizes[400:]) < 1.05 * max(sizes[100:300])
     assert board.row(board.tracks[1, 1, "work"], None, 0).scored == HISTORY - 1
+
+
+def test_a_thread_goes_when_it_ends_but_not_when_its_last_program_does():
+    batch = Batch(("instructions", "cycles"), 1)
+    forecaster = Forecaster(batch, METRICS["ipc"])
+    composer, board = Composer("a", batch, forecaster), Board(1)
+
+    def tick(slot=None, thread=None, ended=()):
+        batch.clear()
+        batch.ended += ended
+        if thread:
+            batch.threads[slot] = thread
+            batch.named.append(slot)
+        batch.size, batch.slot[0], batch.counts[0] = slot is not None, slot or 0, 1
+        forecaster.update()
+        if message := composer.compose():
+            board.add(message)
+        return [name for _, _, name in board.tracks]
+
+    assert tick(0, Thread(7, 7, "sh", "sh")) == ["sh"]
+    assert tick(1, Thread(7, 7, "cc", "cc")) == ["cc"]
+    assert tick(2, Thread(8, 8, "ld", "ld"), ended=[0]) == ["cc", "ld"]
+    tick(ended=[1])
+    assert tick(2) == ["ld"]

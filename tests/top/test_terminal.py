@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -64,6 +65,26 @@ def test_a_command_keeps_its_output_off_the_view_and_gives_its_status(top):
     terminal.until("The command has ended with status 3.", without=["news"])
     terminal.press("q")
     terminal.until(r"bad\x1b[2J news", "exit=3")
+
+
+def test_leaving_waits_for_the_command_and_gives_its_status(top):
+    script = "trap 'sleep 0.5; seq 99999; echo tidied; exit 4' TERM; while :; do :; done"
+    terminal = top("--no-classify", "--", "sh", "-c", script)
+    terminal.until("LIVE", " sh ")
+    terminal.press("q")
+    terminal.until("tidied", "exit=4")
+
+
+def test_a_process_that_has_exited_leaves_the_table(top, tmp_path):
+    script = (
+        f"awk 'BEGIN {{ while (1); }}' & until [ -e {tmp_path}/go ]; do sleep 0.1; done; kill $!"
+    )
+    terminal = top("--no-classify", "--", "sh", "-c", f"(sh -c {shlex.quote(script)}); sleep 99")
+    terminal.until("LIVE")
+    terminal.press("/", "awk", "Enter")
+    wait_for(lambda: terminal.screen.count("awk") > 1)
+    (tmp_path / "go").touch()
+    wait_for(lambda: terminal.screen.count("awk") <= 1, "the row to go", timeout=15)
 
 
 def test_a_command_keeps_its_redirections(top, tmp_path):

@@ -75,7 +75,7 @@ def test_a_cut_gzip_file_is_refused(read):
 
 def test_an_endless_line_is_refused(read):
     with pytest.raises(PhasedError, match="line 2: "):
-        read(b"1234\n#" + b" " * (5 << 20) + b"5678\n")
+        read(b"12ab\n#" + b" " * (5 << 20) + b"5678\n")
 
 
 @pytest.mark.parametrize("name", ["out.txt", "out.gz"])
@@ -102,3 +102,53 @@ def test_fuzzed_files_give_only_addresses_that_are_in_them_or_a_message(read):
         outcomes.add("read")
         assert set(found) <= {int(word, 16) for word in re.findall(rb"[0-9a-fA-F]+", content)}
     assert outcomes == {"read", "refused"}
+
+
+def addresses_in(path, text, **options):
+    path.write_text(text)
+    return np.concatenate(list(read_addresses(path, **options))).tolist()
+
+
+@pytest.mark.parametrize("line", ["{}", "R {}", "0 {}", "{} W", "w,{},8,1000"])
+@pytest.mark.parametrize("bits", [16, 32, 47, 64])
+def test_the_radix_is_found(tmp_path, line, bits):
+    numbers = np.random.default_rng(bits).integers(16, 1 << bits, 3000, np.uint64).tolist()
+    for spell in ("{:d}", "{:x}", "{:#x}", "{:X}"):
+        text = "address\nadd\n"[: 8 + 4 * (spell == "{:d}")]
+        text += "".join(line.format(spell.format(number)) + "\n" for number in numbers)
+        assert addresses_in(tmp_path / "t", text) == numbers
+
+
+def test_a_radix_that_nothing_shows_must_be_named(tmp_path):
+    with pytest.raises(PhasedError, match="--radix 10 or --radix 16"):
+        addresses_in(tmp_path / "t", "1000\n2000\n" * 9000)
+    assert addresses_in(tmp_path / "t", "1000\n", radix=10) == [1000]
+    assert addresses_in(tmp_path / "t", "1000\n", radix=16) == [4096]
+    assert addresses_in(tmp_path / "t", " L 00001000,8\n") == [4096]
+
+
+@pytest.mark.parametrize("damage", ["21473e9936", str(1 << 64)])
+def test_a_damaged_decimal_trace_does_not_turn_hexadecimal(tmp_path, damage):
+    lines = [str(2147329936 + 8 * n) for n in range(12_000)]
+    lines[99] = damage
+    with pytest.raises(PhasedError, match=r"(?s)line 100: .*read as decimal"):
+        addresses_in(tmp_path / "t", "\n".join(lines))
+
+
+@pytest.mark.parametrize("name", ["decimal.trace.gz", "gem5-packets.txt.gz"])
+def test_simulators_decimal_traces(data, name):
+    addresses = np.concatenate(list(read_addresses(data / "other-forms" / name)))
+    assert (len(addresses), len(np.unique(addresses >> np.uint64(12)))) == (12_000, 24)
+
+
+def test_a_trace_never_replaces_a_file_unasked(tmp_path):
+    blocks, path = [np.array([0xA], np.uint64)], tmp_path / "precious"
+    path.write_text("a model")
+    (tmp_path / "link").symlink_to(path)
+    for name in (path, tmp_path / "link"):
+        with pytest.raises(PhasedError, match=r"already exists.*--force"):
+            write_addresses(name, blocks)
+    assert path.read_text() == "a model"
+    write_addresses(path, blocks, replace=True)
+    assert path.read_text() == "0xa\n"
+    write_addresses("/dev/null", blocks)

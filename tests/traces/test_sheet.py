@@ -149,3 +149,17 @@ def test_a_name_may_begin_like_a_comment(read):
 def test_other_files_are_refused_with_the_reason(read, content, message):
     with pytest.raises(PhasedError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(("name", "bad"), [("cache-misses", 2), ("cache-misses", 4), ("mine", 2)])
+def test_a_column_with_several_bad_cells_is_not_dropped(read, name, bad):
+    cells = ["7"] * (4 - bad) + ["#REF!"] * bad
+    text = f"instructions,cycles,{name}\n" + "".join(f"6,3,{cell}\n" for cell in cells)
+    with pytest.raises(PhasedError, match=f"line {6 - bad}: .*#REF!"):
+        read(text)
+
+
+def test_a_column_that_is_mostly_text_is_ignored_with_a_word(read):
+    trace = read("instructions,cycles,note\n6,3,1\n6,3,warm\n6,3,cold\n")
+    assert trace.events == ("instructions", "cycles")
+    assert trace.notes[0].endswith("such as 'warm' on line 3.")

@@ -164,6 +164,68 @@ def test_it_returns_when_killed_and_sheds_what_another_kernel_does_not_ask_for(g
     assert service.capabilities(show(guest, "MainPID")) == 2 * [{IPC_LOCK, SYS_PTRACE, PERFMON}]
 
 
+def restart_with(guest, settings):
+    guest.run(f"""
+        printf '%s\\n' '{settings}' >/etc/phased/phased.toml
+        systemctl restart phased || {{ journalctl -u phased; exit 1; }}
+    """)
+
+
+def names(scrape):
+    return {sample.labels["comm"] for sample in scrape.select("phased_samples_total")}
+
+
+def test_what_root_teaches_reaches_the_service_and_nobody_else(guest, service):
+    restart_with(guest, 'models = "/srv/models"')
+    guest.run("phased workload learn loop --pid $(cat /tmp/pid) --duration 3")
+    assert guest.run("stat -c '%a %U %G' /srv/models/loop.model") == "640 root phased\n"
+    service.scrape_until(lambda scrape: scrape.select("phased_workload_class", **{"class": "loop"}))
+
+
+def test_a_unit_is_followed_across_its_restarts(guest, service):
+    guest.run("""
+        kill $(cat /tmp/pid); mkdir -p /opt
+        for name in first second; do printf '#!/bin/sh\\nwhile :; do :; done\\n' >/opt/$name; done
+        chmod +x /opt/*; echo 'exec /opt/first' >/opt/job
+        printf '[Service]\\nExecStart=/bin/sh /opt/job\\n' >/run/systemd/system/job.service
+        systemctl daemon-reload; systemctl start job
+    """)
+    restart_with(guest, 'cgroup = "system.slice/job.service"\nclassify = false')
+    service.scrape_until(lambda scrape: "first" in names(scrape))
+    guest.run("echo 'exec /opt/second' >/opt/job; systemctl restart job")
+    scrape = service.scrape_until(lambda s: s.total("phased_samples_total", comm="second") > 20)
+    assert scrape.total("phased_gaps_total")
+    assert "job.service was removed" in service.log
+
+
+def test_an_excluded_cgroup_keeps_out_those_that_join_it(guest, service):
+    restart_with(guest, 'exclude = "cgroup:/secret"\nclassify = false')
+    service.scrape_until(lambda scrape: "second" in names(scrape))
+    guest.run("""
+        mkdir /sys/fs/cgroup/secret; pid=$(systemctl show job --value -p MainPID)
+        echo $pid >/sys/fs/cgroup/secret/cgroup.procs
+    """)
+    moved = service.fresh_scrape().total("phased_samples_total", comm="second")
+    # With the daemon stopped, each is surely gone before it can be looked up in /proc.
+    guest.run(f"""
+        for name in inside outside; do printf '#!/bin/sh\\n' >/opt/$name; chmod +x /opt/$name; done
+        kill -STOP {show(guest, "MainPID")}
+        for i in 1 2 3 4 5; do
+            sh -c 'echo $$ >/sys/fs/cgroup/secret/cgroup.procs; exec /opt/inside'; /opt/outside
+        done
+        kill -CONT {show(guest, "MainPID")}
+    """)
+    scrape = service.scrape_until(lambda s: s.total("phased_samples_total", comm="outside") >= 5)
+    assert "inside" not in names(scrape)
+    assert scrape.total("phased_samples_total", comm="second") == moved
+
+
+def test_the_host_s_hidepid_is_seen_from_inside_the_sandbox(guest, service):
+    guest.run("mount -o remount,hidepid=2 /proc")
+    restart_with(guest, "classify = false")
+    assert names(service.scrape_until(names)) == {"hidden"}
+
+
 def test_uninstalling_stops_it_cleanly_and_keeps_the_settings(guest, service):
     guest.run("make -C /clone uninstall")
     log = service.log

@@ -143,3 +143,20 @@ def test_a_command_and_its_children_end_with_the_duration(phased, tmp_path):
     )
     child = Path("/proc", (tmp_path / "pid").read_text().strip())
     wait_for(lambda: not (child / "exe").exists(), "the child to end")
+
+
+def test_the_configuration_file_says_where_the_models_are(phased, tmp_path):
+    (tmp_path / "p.toml").write_text(f'models = "{tmp_path}/configured"')
+    environment = {"PHASED_CONFIG": str(tmp_path / "p.toml")}
+
+    def run(*arguments):
+        return subprocess.run(phased.command(*arguments), env=environment, capture_output=True)
+
+    scan = write(tmp_path / "scan", trace("scan"))
+    assert run("learn", "a", scan).returncode == run("classify", scan).returncode == 0
+    model = (tmp_path / "configured/a.model").read_bytes()
+    for out in (tmp_path / "configured/a.model", scan):
+        assert b"already exists" in run("generate", "a", "--references", 1, "--out", out).stderr
+    assert (tmp_path / "configured/a.model").read_bytes() == model
+    assert b"No models" in run("list", "--models", tmp_path / "elsewhere").stdout
+    assert run("forget", "a").returncode == 0

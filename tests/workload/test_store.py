@@ -61,23 +61,27 @@ def test_some_text_is_no_label(tmp_path, label):
 def test_the_default_directory(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     monkeypatch.setenv("XDG_STATE_HOME", "")
-    monkeypatch.setenv("PHASED_MODELS", "")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert default_directory() == Path("/home/me/.local/state/phased/models")
     monkeypatch.setenv("XDG_STATE_HOME", "/state")
     assert default_directory() == Path("/state/phased/models")
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     assert default_directory() == Path("/var/lib/phased/models")
-    monkeypatch.setenv("PHASED_MODELS", "/chosen")
-    assert default_directory() == Path("/chosen")
 
 
-def test_what_root_teaches_others_can_read(tmp_path, monkeypatch, cleanup):
+@pytest.mark.parametrize("umask", [0, 0o022, 0o077])
+def test_models_are_private_in_folders_that_the_service_may_enter(
+    tmp_path, monkeypatch, cleanup, umask
+):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
-    cleanup.callback(os.umask, os.umask(0o077))
-    save(Store(tmp_path / "state" / "models"), "a")
+    monkeypatch.setattr("phased.workload.store._service_group", lambda: 0)
+    cleanup.callback(os.umask, os.umask(umask))
+    save(store := Store(tmp_path / "state" / "models"), "a")
     modes = [stat.S_IMODE(path.stat().st_mode) for path in sorted(tmp_path.rglob("*"))]
-    assert modes == [0o755, 0o755, 0o644]
+    assert modes == [0o755, 0o755, 0o600]
+    store.path("a").chmod(0o644)
+    store.protect("a")
+    assert stat.S_IMODE(store.path("a").stat().st_mode) == 0o600
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -26,10 +27,18 @@ class Running:
 
     def __init__(self, models):
         self.busy, self.changes = [], []
-        self.supervisor = Supervisor(models, lambda: self.busy, self.changes.append)
+        self.excluded = set()
+        self.supervisor = Supervisor(models, self)
+        self.supervisor.on_change = self.changes.append
         self._done = threading.Event()
         self._thread = threading.Thread(target=asyncio.run, args=[self._run()])
         self._thread.start()
+
+    def busiest(self):
+        return self.busy
+
+    def excludes(self, pid, name):
+        return name in self.excluded
 
     async def _run(self):
         task = asyncio.create_task(self.supervisor.run())
@@ -74,9 +83,18 @@ def test_a_process_is_followed_across_exec_and_forgotten_at_its_end(running, cle
     found = running.supervisor.classes[process.pid]
     assert (found.pid, found.comm) == (process.pid, "perl")
     assert 0.9 < found.confidence <= 1
-    process.kill()
-    process.wait()
+    process.kill()  # and not waited for: a zombie is still in /proc
     wait_for(lambda: not running.supervisor.classes, "the class to go")
+
+
+def test_a_process_that_is_excluded_later_loses_its_class(running, cleanup):
+    running.watch(start(cleanup, PERL_LOOP))
+    running.wait("perl")
+    running.excluded = {"perl"}
+    wait_for(lambda: not running.supervisor.classes, "the class to go")
+    running.busy = [*running.busy, start(cleanup, PERL_LOOP).pid]
+    running.busy = [*running.busy, start(cleanup, BASH_LOOP).pid]
+    running.wait("perl", "bash")
 
 
 def test_one_busy_thread_is_found_among_many_and_any_name_is_text(running, cleanup):
@@ -153,7 +171,8 @@ def test_while_nothing_is_busy_it_waits_to_be_told_of_work(tmp_path, monkeypatch
 
     async def questions():
         active, asked = asyncio.Event(), asyncio.Queue()
-        supervisor = Supervisor(tmp_path, lambda: asked.put_nowait(1) or [], print, active)
+        source = SimpleNamespace(busiest=lambda: asked.put_nowait(1) or [])
+        supervisor = Supervisor(tmp_path, source, active)
         task = asyncio.create_task(supervisor.run())
         await asked.get()
         await asyncio.sleep(0.6)

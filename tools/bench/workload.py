@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
@@ -142,7 +143,10 @@ async def _worker(models: Path) -> list[Figure]:
     loss = _loss_while_sampled()
     busy: list[int] = []
     classified = asyncio.Event()
-    supervisor = Supervisor(models, lambda: busy, lambda _: classified.set())
+    supervisor = Supervisor(
+        models, SimpleNamespace(busiest=lambda: busy, excludes=lambda *_: False)
+    )
+    supervisor.on_change = lambda _: classified.set()
     task = asyncio.create_task(supervisor.run())
     await asyncio.sleep(1.21)  # just after a poll, which is the worst time for work to begin
     with subprocess.Popen(["perl", "-e", "1 while 1"]) as program:

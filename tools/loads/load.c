@@ -6,6 +6,7 @@
  *   brief N     N threads of 20 ms of CPU time each, one after another; prints each tid
  *   churn N     N processes a second, each with a name of its own, for 1 ms of CPU time
  *   name TEXT   rename the process          after MS    wait before going on
+ *   spin MS     use this much CPU time, and exit
  *   trips N     time N round trips between two threads on one CPU, print ns per switch, exit
  */
 #define _GNU_SOURCE
@@ -114,6 +115,7 @@ int main(int argc, char **argv) {
         else if (!strcmp(what, "after")) usleep(1000 * n);
         else if (!strcmp(what, "duty")) start(periodic, 100000 * n);
         else if (!strcmp(what, "churn")) start(churn, n);
+        else if (!strcmp(what, "spin")) spin(CLOCK_THREAD_CPUTIME_ID, 1000000 * n), exit(0);
         else if (!strcmp(what, "trips")) trips(n);
         else while (n--) {
             if (!strcmp(what, "busy")) start(busy, 0);
