@@ -6,7 +6,7 @@ COMPILED := $(shell grep -rlx 'import cython' phased --include='*.py') $(shell f
 # pip would compile everything afresh each time; .venv/.built compiles only what has changed.
 DEVELOP := PHASED_COMPILE=no $(BIN)/pip install --quiet --no-build-isolation --editable
 
-.PHONY: build run test lint bench install uninstall clean
+.PHONY: build run test sanitize lint bench install uninstall clean
 .NOTPARALLEL:
 
 build: .venv/.built
@@ -16,6 +16,9 @@ run: build
 
 test: build .venv/.dev
 	$(BIN)/pytest $(ARGS)
+
+sanitize: .venv/.dev
+	$(BIN)/python -m tools.sanitize $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -8,7 +8,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 # No fused multiply-add: forecasts are the same on x86-64 and arm64.
-FLAGS = ["-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
+# Integers wrap, as Python's own flags ask unless CFLAGS replaces them: a ring may hold any number.
+FLAGS = ["-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 if "-O" not in os.environ.get("CFLAGS", ""):
     FLAGS.append("-O3")
 # Cython's own support code, compiled and loaded once rather than inside every module.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import cython
 import numpy as np
 from cython.cimports.phased.forecast.bins import bin_of
-from cython.cimports.phased.native import DoubleRows, Doubles, Int32s
+from cython.cimports.phased.native import DoubleRows, Doubles, Int32s, Int64s
 
 from phased.batch import CPU_TIME, PERIOD_NS, Batch
 from phased.forecast.bins import BINS
@@ -38,6 +38,8 @@ class MetricTally:
     forecaster = cython.declare(object, visibility="readonly")
     table = cython.declare(object, visibility="readonly")
     phase_seconds = cython.declare(object, visibility="readonly")
+    numerator: cython.int  # the column of the batch's counts
+    denominator: cython.int
     _table: DoubleRows
     _phase_seconds: Doubles
     _value: Doubles
@@ -45,7 +47,9 @@ class MetricTally:
     _errors: DoubleRows
     _maximum: cython.double
 
-    def __init__(self, forecaster: Forecaster, groups: int) -> None:
+    def __init__(self, batch: Batch, forecaster: Forecaster, groups: int) -> None:
+        self.numerator = batch.events.index(forecaster.metric.numerator)
+        self.denominator = batch.events.index(forecaster.metric.denominator)
         self.forecaster = forecaster
         self._table = self.table = np.zeros((groups, ERRORS + 2 * len(forecaster.predictors)))
         self._phase_seconds = self.phase_seconds = np.zeros(BINS)
@@ -81,8 +85,8 @@ class MetricTally:
 class Tally:
     """`assign(slot, busy)` picks a thread's group, the first time that it has a sample.
 
-    `counts` sums every count that is known, whether or not a ratio can be made of it. A group's sum
-    is NaN until it has had one.
+    `counts` sums a ratio's events, and CPU time, wherever both are known, even if one is zero. So
+    two sums can be divided. A group's sum is NaN until it has had a count.
     """
 
     counts = cython.declare(object, visibility="readonly")
@@ -94,6 +98,8 @@ class Tally:
     _slot: Int32s
     _counts: DoubleRows
     _cpu_time: cython.int
+    _serial: cython.longlong  # of the sample
+    _added: Int64s  # by event: the last sample added, since metrics share events
 
     def __init__(
         self,
@@ -105,7 +111,8 @@ class Tally:
         self._batch, self._assign = batch, assign
         self._sums = self.counts = np.zeros((groups, EVENTS + len(batch.events)))
         self.counts[:, EVENTS:] = np.nan
-        self.metrics = [MetricTally(forecaster, groups) for forecaster in forecasters]
+        self.metrics = [MetricTally(batch, forecaster, groups) for forecaster in forecasters]
+        self._added = np.zeros(len(batch.events), np.int64)
         self._group = np.full(256, -1, np.int32)
         self._slot, self._counts = batch.slot, batch.counts
         self._cpu_time = batch.events.index(CPU_TIME) if CPU_TIME in batch.events else -1
@@ -142,12 +149,23 @@ class Tally:
         sums: cython.p_double = cython.address(self._sums[self._group[slot], 0])
         sums[_ACTIVE] = now
         sums[_CPU_NS] += cpu_ns
-        event: cython.Py_ssize_t
-        for event in range(self._counts.shape[1]):
-            count: cython.double = self._counts[row, event]
-            if count >= 0:
-                so_far: cython.double = sums[_EVENTS + event]
-                sums[_EVENTS + event] = so_far + count if so_far == so_far else count
+        self._serial += 1
         metric: MetricTally
         for metric in self.metrics:
-            metric.add(row, self._group[slot], cpu_ns, now)
+            if (
+                self._counts[row, metric.numerator] >= 0
+                and self._counts[row, metric.denominator] >= 0
+            ):
+                self._add_count(sums, row, metric.numerator)
+                self._add_count(sums, row, metric.denominator)
+                self._add_count(sums, row, self._cpu_time)
+                metric.add(row, self._group[slot], cpu_ns, now)
+
+    @cython.cfunc
+    def _add_count(
+        self, sums: cython.p_double, row: cython.Py_ssize_t, event: cython.int
+    ) -> cython.void:
+        if event >= 0 and self._added[event] != self._serial and self._counts[row, event] >= 0:
+            self._added[event] = self._serial
+            so_far: cython.double = sums[_EVENTS + event]
+            sums[_EVENTS + event] = (so_far if so_far == so_far else 0) + self._counts[row, event]

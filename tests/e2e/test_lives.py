@@ -116,7 +116,7 @@ def test_root_follows_a_process_into_a_setgid_program(stream, sampler, becomes_s
 
 def test_a_user_is_told_of_a_setgid_program_and_the_daemon_waits_for_it(daemon, becomes_setgid):
     options = ["--no-classify", "--sampler", "per-thread", "--pid", becomes_setgid.pid]
-    running = daemon(*options, prefix=AS_NOBODY)
+    running = daemon(*options, "--config", os.devnull, prefix=AS_NOBODY)
     becomes_setgid.stdin.close()
     first = running.scrape_until(lambda s: s.total("phased_threads_unseen_total"))
     ticks = first.total("phased_ticks_total")

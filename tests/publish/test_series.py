@@ -68,9 +68,9 @@ def test_the_whole_page():
         'phased_samples_total{A,metric="ipc",unit="a.service"} 3.0',
         'phased_scored_samples_total{A,metric="ipc",unit="a.service"} 2.0',
         'phased_forecast_error_total{A,metric="ipc",predictor="last",unit="a.service"} 2.5',
-        'phased_events_total{A,event="task-clock",unit="a.service"} 4e+07',
+        'phased_events_total{A,event="task-clock",unit="a.service"} 3e+07',
         'phased_events_total{A,event="instructions",unit="a.service"} 650.0',
-        'phased_events_total{A,event="cycles",unit="a.service"} 400.0',
+        'phased_events_total{A,event="cycles",unit="a.service"} 300.0',
         'phased_phase_seconds_total{metric="ipc",phase="4"} 0.01',
         'phased_phase_seconds_total{metric="ipc",phase="10"} 0.01',
         'phased_phase_seconds_total{metric="ipc",phase="12"} 0.01',
@@ -158,7 +158,7 @@ def test_a_page_is_rendered_while_long_ticks_follow_one_another():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_every_known_count_is_summed_whatever_the_ratios_make_of_it(seed):
+def test_counts_are_summed_even_where_a_ratio_has_nothing_below_the_line(seed):
     rng = random.Random(seed)
     batch = Batch((CPU_TIME, WALL_TIME, "context-switches", "page-faults"), 1)
     metrics = map(parse_metric, ["context-switches/page-faults", "utilization"])
