@@ -82,8 +82,8 @@ def simulate(files: Sequence[str], predictors: Sequence[str], budget: float) -> 
             simulation.liveliest, most_changes = decisions, changes
     if not simulation.results:
         cure = (
-            "On a machine with hardware counters, record with `phased run --record` or "
-            "`perf stat -I 10 -e cycles,cache-misses`."
+            "On a machine with hardware counters, record with "
+            "`phased run --metric stall --record FILE` or `perf stat -I 10 -e cycles,cache-misses`."
         )
         raise PhasedError("\n".join([*map(printable, simulation.notes), cure]))
     return simulation
