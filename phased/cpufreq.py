@@ -8,12 +8,15 @@ While all of a policy's CPUs are offline its request stays, and its files give E
 import contextlib
 import math
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from phased.perf.pmu import parse_cpus
 
 LIMIT, FLOOR = "scaling_max_freq", "scaling_min_freq"
+NO_LIMIT = 2**31 - 1  # the request that the kernel starts with
+_UNKNOWN_LATENCY = 2**32 - 1
 _STEPS = 20  # up to the top frequency, for a driver without a table
 _P_STATE_KHZ = 100_000  # intel_pstate rounds a limit down to a multiple of this
 
@@ -24,6 +27,7 @@ class Policy:
     top: int
     limit: int
     steps: list[int]  # ascending; none is below `scaling_min_freq`, which a limit would override
+    latency: float  # of a change, in seconds; 0 if unknown
 
 
 def folder(sysfs: Path) -> Path:
@@ -53,7 +57,35 @@ def describe(path: Path) -> Policy | None:
         return None
     floor = max(bottom, floor, 1)
     steps = table or {floor, *_even_steps(top)}
-    return Policy(cpus, top, limit, sorted(step for step in steps if floor <= step <= top))
+    latency = _number(path / "cpuinfo_transition_latency") % _UNKNOWN_LATENCY / 1e9
+    return Policy(cpus, top, limit, sorted(one for one in steps if floor <= one <= top), latency)
+
+
+def request_behind(sysfs: Path, path: Path, policy: Policy) -> int | None:
+    """What to write to leave the limit as it is now, or None if something hides that.
+
+    Writing back a limit that turbo's switch, heat or firmware has lowered would make it permanent.
+    """
+    cpu = sysfs / "devices/system/cpu"
+    no_turbo = _number(cpu / "intel_pstate/no_turbo") > 0
+    no_boost = not (_number(folder(sysfs) / "boost", 1) and _number(path / "boost", 1))
+    if policy.limit >= policy.top:
+        return NO_LIMIT if no_turbo or no_boost else policy.limit
+    if _is_cooling(sysfs) or 0 < _number(path / "bios_limit") <= policy.limit:
+        return None
+    percent = _number(cpu / "intel_pstate/max_perf_pct", 100)
+    if percent < 100 and policy.limit >= policy.top * percent / 100 - _P_STATE_KHZ:
+        return NO_LIMIT
+    if no_turbo or no_boost:
+        if not (base := _base(cpu, path, policy)):
+            return None
+        return NO_LIMIT if policy.limit >= base else policy.limit
+    return policy.limit
+
+
+def siblings(sysfs: Path, cpu: int) -> frozenset[int]:
+    """The CPUs of its core. They run at the highest frequency that any of them may."""
+    return parse_cpus(_text(sysfs / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
 
 
 def top_hz(sysfs: Path) -> list[float]:
@@ -69,6 +101,36 @@ def set_limit(path: Path, khz: int) -> None:
         os.ftruncate(descriptor, os.write(descriptor, b"%d\n" % khz))  # sysfs ignores the size
     finally:
         os.close(descriptor)
+
+
+def _base(cpu: Path, path: Path, policy: Policy) -> int:
+    """The top frequency without turbo, or a little less; 0 if unknown."""
+    if base := _number(path / "base_frequency"):
+        return base
+    if table := _text(path / "scaling_available_frequencies").split():
+        return max(map(int, table))
+    if percent := _number(cpu / "intel_pstate/turbo_pct"):  # of the P-states, rounded up
+        span = policy.top - _number(path / "cpuinfo_min_freq") + _P_STATE_KHZ
+        return policy.top - span * percent // 100 - _P_STATE_KHZ // 2
+    return 0
+
+
+def _is_cooling(sysfs: Path) -> bool:
+    return any(
+        re.search("^Processor|cpufreq", _text(device / "type")) and _number(device / "cur_state")
+        for device in sysfs.glob("class/thermal/cooling_device*")
+    )
+
+
+def _number(path: Path, default: int = 0) -> int:
+    return int(text) if (text := _text(path)).isdecimal() else default
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
 
 
 def _table(path: Path) -> set[int]:

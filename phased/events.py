@@ -34,6 +34,7 @@ class Event(NamedTuple):
 
 
 IPC_EVENTS = ("instructions", "cycles")
+STALL_CYCLES = "memory-stall-cycles"  # each kind of core has its own code, or none
 ZEN_MISSES = "ls_dmnd_fills_from_sys.dram_io_all"  # demand fills from DRAM
 ARM_MISSES = ("ll_cache_miss_rd", "l3d_cache_refill", "l2d_cache_refill")  # outermost first
 # Counts of requests that went to memory, best first.
@@ -58,6 +59,7 @@ _CYCLE_NAMES = (
     "cpu-cycles cpu_clk_unhalted.thread cpu_clk_unhalted.thread_p cpu_clk_unhalted.core "
     "cpu_clk_unhalted.core_p ls_not_halted_cyc"
 )
+_STALL_NAMES = "cycle_activity.stalls_l3_miss stall_backend_mem"
 # In the kernel's order, with the rates of accesses and of misses.
 _CACHES = {
     "L1-dcache": (Rate(0.6, 4), Rate(0.03, 0.4)),
@@ -116,6 +118,7 @@ _EVENTS = [
         Event(name, Kind.VENDOR, code, _MISSES, provoked=True)
         for name, code in zip((ZEN_MISSES, *ARM_MISSES), (0x4843, 0x37, 0x2A, 0x17), strict=True)
     ),
+    Event(STALL_CYCLES, Kind.VENDOR, rate=Rate(0.4, 2), aliases=_STALL_NAMES, provoked=True),
     Event("offcore-demand-data-reads", Kind.FOREIGN, rate=_MISSES),
     Event("longest_lat_cache.miss", Kind.FOREIGN, rate=_MISSES),
     Event("mem_load_retired.l3_miss", Kind.FOREIGN, rate=_MISSES),
@@ -169,7 +172,7 @@ def is_part(part: str, whole: str) -> bool:
     parts = {
         "cache-references": ("cache-misses",),
         "instructions": ("branches", "L1-dcache-loads", "L1-dcache-stores"),
-        "cycles": ("stalled-cycles-frontend", "stalled-cycles-backend"),
+        "cycles": ("stalled-cycles-frontend", "stalled-cycles-backend", STALL_CYCLES),
         "page-faults": ("minor-faults", "major-faults"),
         "context-switches": ("cpu-migrations",),
     }

@@ -67,6 +67,12 @@ class Settings:
         "GLOB",
         "Leave these out, even if included. Adds to the file's list.",
     )
+    series: tuple[str, ...] = _setting(
+        (),
+        values.choice("thread", "cpu"),
+        "KIND",
+        "Forecast each thread, or each cpu with its idle time. Default: thread.",
+    )
     metric: tuple[str, ...] = _setting(
         (),
         str,
@@ -183,6 +189,11 @@ def load(
         # What an administrator has excluded stays so, whatever else a user excludes.
         chosen[name] = chosen.get(name, ()) + value if name == "exclude" else value
     return Settings(**chosen)
+
+
+def of(**given: object) -> Settings:
+    """From a program's own arguments alone, checked in the same way. None is the default."""
+    return Settings(**{n: _parse(n, n, raw) for n, raw in given.items() if raw is not None})
 
 
 def _from_file(path: Path, named: bool) -> Iterator[tuple[str, str, object]]:

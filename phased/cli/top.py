@@ -56,6 +56,6 @@ def top(
     if not remote:
         if given("host"):
             raise PhasedError("--host chooses among the daemons on a broker. Give --mqtt URL too.")
-        settings = replace(settings, mqtt=None)
+        settings = replace(settings, mqtt=None, series=())
     host = settings.host if given("host") or os.environ.get("PHASED_HOST") else None
     raise typer.Exit(launch.run(settings, command or [], host))

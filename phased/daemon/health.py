@@ -17,7 +17,7 @@ from phased.publish.labels import HIDDEN, label
 
 
 def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Metric]:
-    source, counters, forecasters = sampling.source, sampling.counters, sampling.forecasters
+    source, counters, forecasters = sampling.source, sampling.counters, sampling.every
     losses = source.losses()
     pmu = "+".join(core.name for core in counters.cores) if counters and not counters.no_pmu else ""
     yield single(

@@ -63,9 +63,11 @@ class Pipeline:
         self._due_ns = monotonic_ns()
         set_timer(self._timer, self._due_ns)
         loop.add_reader(self._timer, self._expired)
+        self._source.wake = self._wake
         try:
             await self._done
         finally:
+            del self._source.wake
             loop.remove_reader(self._timer)
             os.close(self._timer)
 
@@ -77,6 +79,10 @@ class Pipeline:
     def stop(self) -> None:
         """Make the next tick the last."""
         self._stopping = True
+
+    def _wake(self) -> None:
+        self._due_ns = monotonic_ns()
+        self._expired()
 
     def _expired(self) -> None:
         if self._over:

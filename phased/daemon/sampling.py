@@ -1,21 +1,22 @@
 """From settings to a source and its forecasters."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from phased import __version__
-from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME
+from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch
 from phased.errors import PhasedError
-from phased.events import IPC_EVENTS
+from phased.events import IPC_EVENTS, STALL_CYCLES
 from phased.forecast.bins import BINS
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import Metric, parse_metric
 from phased.perf import probe
 from phased.perf.group import Counters, allow_most_descriptors
-from phased.perf.pmu import miss_event
+from phased.perf.pmu import counts_stalls, miss_event
 from phased.perf.procfs import Proc
-from phased.publish.messages import VERSION, Scale, Status
+from phased.publish.messages import MAX_METRICS, VERSION, Scale, Status
 from phased.settings import Settings
 from phased.sources.base import Source
 from phased.sources.cgroup_ids import CgroupIds
@@ -24,21 +25,25 @@ from phased.sources.per_cgroup import PerCgroup, find_cgroups
 from phased.sources.per_cpu import PerCpu
 from phased.sources.per_tree import PerTree
 
-MAX_METRICS = 8
-
 
 @dataclass(frozen=True)
 class Sampling:
     source: Source
-    forecasters: list[Forecaster]
+    forecasters: list[Forecaster]  # of the threads
     watching: str  # in words
+    cpus: Batch | None = None  # with `--series cpu`
+    cpu_forecasters: list[Forecaster] = field(default_factory=list)
+
+    @property
+    def every(self) -> list[Forecaster]:
+        return self.forecasters + self.cpu_forecasters
 
     @property
     def counters(self) -> Counters | None:
         return self.source.counters
 
     def status(self, host: str) -> Status:
-        first = self.forecasters[0]
+        first = self.every[0]
         return Status(
             VERSION,
             "online",
@@ -48,8 +53,13 @@ class Sampling:
             PERIOD_NS,
             first.horizon,
             first.headline,
-            {f.metric.name: Scale(BINS, f.metric.maximum) for f in self.forecasters},
+            _scales(self.forecasters),
+            _scales(self.cpu_forecasters),
         )
+
+
+def _scales(forecasters: Sequence[Forecaster]) -> dict[str, Scale]:
+    return {f.metric.name: Scale(BINS, f.metric.maximum) for f in forecasters}
 
 
 def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
@@ -58,36 +68,46 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
     source: Source
     misses = None if settings.replay else miss_event()
     if settings.replay:
+        from phased.sources.pipe import PipeReplay
         from phased.sources.replay import Replay
 
-        source = replay = Replay(settings.replay, settings.speed)
+        kind = PipeReplay if settings.replay.is_fifo() else Replay
+        source = replay = kind(settings.replay, settings.speed)
         has_ipc = set(IPC_EVENTS) <= set(source.batch.events) or not replay.recorded
         defaults, watching = ["ipc" if has_ipc else "utilization"], f"a replay of {settings.replay}"
     else:
         Proc().check_namespace()
         per_cpu = _is_per_cpu(settings)
-        counters = probe.choose_counters(required_events(settings), per_cpu)
+        counters = choose_counters(settings, per_cpu)
         source, watching = _open_live(settings, counters, per_cpu, held)
         # Counters that have to wait for the PMU get onto it as soon as it is free.
         defaults = ["ipc"] * (not counters.no_pmu) + ["utilization"] * bool(counters.obstacle)
     try:
-        names = settings.metric or defaults
+        names = [*(settings.metric or defaults)]
+        for_threads = {parse_metric(name).name for name in names}
+        names += ["utilization"] * ("cpu" in settings.series)
         metrics = [parse_metric(name, source.batch.events, misses) for name in names]
-        forecasters = [
-            Forecaster(
-                source.batch,
+        metrics = _scaled(metrics, settings.max)
+
+        def forecast(batch: Batch, metric: Metric) -> Forecaster:
+            return Forecaster(
+                batch,
                 metric,
                 headline=settings.predictor,
                 horizon=settings.horizon,
                 budget=settings.predictor_memory << 20,
                 top_hz=source.top_hz,
             )
-            for metric in _scaled(metrics, settings.max)
-        ]
+
+        threads = [forecast(source.batch, one) for one in metrics if one.name in for_threads]
+        if not ("cpu" in settings.series and isinstance(source, PerCpu)):
+            return Sampling(source, threads, watching)
+        cpus = source.sample_cpus()
+        threads = threads if "thread" in settings.series else []
+        return Sampling(source, threads, watching, cpus, [forecast(cpus, one) for one in metrics])
     except BaseException:
         source.close()
         raise
-    return Sampling(source, forecasters, watching)
 
 
 def _check(settings: Settings, held: int | None) -> None:
@@ -100,25 +120,38 @@ def _check(settings: Settings, held: int | None) -> None:
         raise PhasedError(f"{' and '.join(given)} cannot be combined. Choose one.")
     if settings.replay and (settings.include or settings.exclude):
         raise PhasedError("include and exclude choose among live threads, not those of a replay.")
+    if settings.replay and "cpu" in settings.series:
+        raise PhasedError("--series cpu needs live sampling: a file does not say when CPUs idled.")
     if len(settings.metric) > MAX_METRICS:
         raise PhasedError(f"at most {MAX_METRICS} metrics can be forecast at once.")
 
 
-def required_events(settings: Settings) -> list[str] | None:
-    """What the chosen metrics need counted, or None if they are the default."""
-    ratios = (parse_metric(name, misses=miss_event()) for name in settings.metric)
-    events = [event for m in ratios for event in (m.numerator, m.denominator)]
-    return [e for e in events if e not in (CPU_TIME, WALL_TIME)] if events else None
+def choose_counters(settings: Settings, per_cpu: bool) -> Counters:
+    """What the metrics need. `stall` counts stalled cycles where that works, and else misses."""
+    metrics = [parse_metric(name, misses=miss_event()) for name in settings.metric]
+    if any(metric.name == "stall" for metric in metrics) and counts_stalls():
+        direct = [replace(m, numerator=STALL_CYCLES) if m.name == "stall" else m for m in metrics]
+        with contextlib.suppress(PhasedError):
+            return probe.choose_counters(_events(direct), per_cpu)
+    return probe.choose_counters(_events(metrics) if metrics else None, per_cpu)
+
+
+def _events(metrics: Sequence[Metric]) -> list[str]:
+    """With `stall` come instructions, by which a controller measures a thread's speed."""
+    events = [event for m in metrics for event in (m.numerator, m.denominator)]
+    events += ["instructions" for m in metrics if m.name == "stall"]
+    return [event for event in events if event not in (CPU_TIME, WALL_TIME)]
 
 
 def _is_per_cpu(settings: Settings) -> bool:
+    need = "a cgroup" if settings.cgroup else "a CPU" if "cpu" in settings.series else ""
     if settings.sampler == "per-thread":
-        if settings.cgroup:
-            raise PhasedError("the per-thread sampler cannot watch a cgroup. Leave out sampler.")
+        if need:
+            raise PhasedError(f"the per-thread sampler cannot watch {need}. Leave out sampler.")
         return False
     allowed = probe.may_watch_machine()
-    if not allowed and (settings.cgroup or settings.sampler == "per-cpu"):
-        raise PhasedError(probe.denied("count a cgroup" if settings.cgroup else "count a CPU", 0))
+    if not allowed and (need or settings.sampler == "per-cpu"):
+        raise PhasedError(probe.denied(f"count {need or 'a CPU'}", 0))
     return allowed
 
 

@@ -25,8 +25,8 @@ from phased.perf.procfs import Proc
 from phased.publish import http
 from phased.publish.compose import Composer
 from phased.publish.exposition import Family, Page, single
-from phased.publish.messages import Workload
-from phased.publish.series import ForecastSeries
+from phased.publish.messages import CpuForecasts, Forecasts, Workload
+from phased.publish.series import ForecastSeries, cpu_series
 from phased.settings import Settings
 from phased.signals import on_termination
 
@@ -83,6 +83,7 @@ class Service:
         self._sampling = sampling
         self._batch = sampling.source.batch
         self.pipeline = Pipeline(sampling.source, sampling.forecasters)
+        self.pipeline.always.extend(f.update for f in sampling.cpu_forecasters)
         self._collectors: list[Callable[[], Iterable[Family | Metric]]] = [
             partial(health.sampler, sampling, self.pipeline)
         ]
@@ -140,9 +141,11 @@ class Service:
             log.info("%s: forecasting utilization, %s", counters.obstacle, ipc)
         for name in sorted(counters.unproven) if counters else ():
             log.warning("%s has not counted yet, and may be dead: until it does, it is a gap", name)
-        metrics = " and ".join(f.metric.name for f in sampling.forecasters)
+        metrics = " and ".join(dict.fromkeys(f.metric.name for f in sampling.every))
         scope = " in user mode" if counters and counters.user_only and counters.events else ""
         summary = f"forecasting {metrics}{scope} for {sampling.watching}"
+        if sampling.cpus:
+            summary += ", by thread and by CPU" if sampling.forecasters else ", by CPU"
         log.info("%s", summary)
         if self._listener:
             log.info("serving http://%s/metrics", http.spell(*self._listener.getsockname()[:2]))
@@ -161,8 +164,8 @@ class Service:
         settings = self._settings
         publisher = Publisher(Broker(settings), self._sampling.status(settings.host), self._classes)
 
-        def publish(composer: Composer) -> None:
-            if message := composer.compose():
+        def publish(compose: Callable[[], Forecasts | CpuForecasts | None]) -> None:
+            if message := compose():
                 publisher.offer(message)
 
         def collect() -> Iterator[Family]:
@@ -173,7 +176,11 @@ class Service:
 
         for forecaster in self._sampling.forecasters:
             composer = Composer(settings.host, self._batch, forecaster)
-            self.pipeline.stages.append(partial(publish, composer))
+            self.pipeline.stages.append(partial(publish, composer.compose))
+        if cpus := self._sampling.cpus:
+            for forecaster in self._sampling.cpu_forecasters:
+                composer = Composer(settings.host, cpus, forecaster)
+                self.pipeline.always.append(partial(publish, composer.compose_cpus))
         if settings.replay and not settings.speed:
             self.pipeline.paused = lambda: publisher.congested
         self._collectors.append(collect)
@@ -186,6 +193,8 @@ class Service:
         )
         self.pipeline.stages.extend(series.stages)
         self._collectors.append(series.collect)
+        if cpus := self._sampling.cpus:
+            self._collectors.append(partial(cpu_series, cpus, self._sampling.cpu_forecasters))
 
         async def serve(listener: socket.socket) -> None:
             await asyncio.sleep(_FIRST_SCRAPE_SECONDS)
@@ -199,7 +208,7 @@ class Service:
         self._duties.append(review)
         if self._listener:
             self._duties.append(partial(serve, self._listener))
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and self._sampling.forecasters:
             self._duties.append(partial(console.report, series.groups))
 
     def _add_worker(self) -> None:

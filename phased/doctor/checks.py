@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from phased import settings as configuration
-from phased.daemon.sampling import required_events
+from phased.daemon.sampling import choose_counters
 from phased.doctor import kernel, switches
 from phased.doctor.broker import broker
 from phased.doctor.findings import Finding, Roots
@@ -104,7 +104,7 @@ def _cost(
 ) -> Iterator[Finding]:
     try:
         if settings and settings.metric:
-            counters = probe.choose_counters(required_events(settings), per_cpu)
+            counters = choose_counters(settings, per_cpu)
     except PhasedError:
         yield Finding("skipped", "these metrics cannot be counted")
     else:

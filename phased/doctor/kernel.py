@@ -6,6 +6,7 @@ import math
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import open_sampling
@@ -86,7 +87,7 @@ def sampling(settings: Settings) -> Iterator[Finding]:
 
 
 async def _try_sampling(settings: Settings) -> Finding:
-    opened = open_sampling(settings)
+    opened = open_sampling(replace(settings, series=(*settings.series, "thread")))
     with contextlib.closing(opened.source) as source:
         pipeline = Pipeline(source, opened.forecasters)
         known = gaps = 0

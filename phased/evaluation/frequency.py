@@ -1,44 +1,86 @@
-"""The frequency controller's policy on traces, with each predictor and an oracle."""
+"""Frequency policies side by side, on each trace under each truth."""
 
 import json
-from collections.abc import Sequence
+import pkgutil
+import runpy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from phased.errors import PhasedError, printable
-from phased.evaluation.scoring import Settings, Values, choose_metric, play, values_of
-from phased.forecast.metrics import METRICS
-from phased.forecast.registry import PREDICTORS
-from phased.govern import model
-from phased.govern.model import Outcome
+from phased.evaluation.closed_loop import Course, drive, oracle
+from phased.evaluation.machine import Work
+from phased.evaluation.scoring import Values
+from phased.evaluation.truths import TRUTHS, Program, Truth, programs
+from phased.forecast.metrics import MISS_CYCLES, STALL_CEILING
+from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
+from phased.govern.measuring import Measuring
+from phased.govern.policy import FixedCost, Policy
 from phased.traces.counters import read_each
 from phased.traces.files import display_name
 from phased.traces.progress import progress_bar
-from phased.traces.trace import Trace
 
-ORACLE = "oracle"
+FIXED, REACTIVE, ORACLE = "fixed", "reactive", "oracle"
 CAVEAT = "These figures come from a model of time and power. Nothing was measured."
-_STALL = METRICS["stall"]
+WINDOW_SECONDS = 10
+_HALF_STEP = 0.025
+
+
+class Contender(NamedTuple):
+    make: Callable[[float], Policy]  # from the budget
+    predictor: str  # the daemon's
 
 
 @dataclass(frozen=True)
-class Decisions:
-    """A file's samples but each series' first, one series after another."""
+class Outcome:
+    """In percent, against the top frequency throughout."""
 
-    file: str
-    stall: Values
-    cycles: Values
-    speeds: dict[str, Values]  # by predictor
+    energy_saved: float
+    slowdown: float
+    overrun: float  # the mean time by which single samples went beyond the budget
+    wrong_frequency: float  # of the samples, at another speed than the oracle's
+    worst_slowdown: float  # of any one run
+    worst_window: float  # the slowdown in any 10 s of one
+    changes: float  # a second, and not in percent
+
+    @classmethod
+    def mean(
+        cls, outcomes: Iterable["Outcome"], weights: Sequence[float] | None = None
+    ) -> "Outcome":
+        table = np.array([astuple(outcome) for outcome in outcomes])
+        figures = np.average(table, 0, weights)
+        figures[4:6] = table[:, 4:6].max(0)
+        return cls(*figures.tolist())
+
+
+Outcomes = dict[str, Outcome]  # by policy
+
+
+def mean_of(cases: Sequence[Outcomes], weights: Sequence[float] | None = None) -> Outcomes:
+    return {name: Outcome.mean((case[name] for case in cases), weights) for name in cases[0]}
 
 
 @dataclass(frozen=True)
 class Result:
     file: str
     samples: int
-    stall: float  # the mean, in percent
-    outcomes: dict[str, Outcome]  # by predictor
+    stall: float  # the mean in percent, if a miss costs what the daemon assumes
+    outcomes: Outcomes  # over all truths
+    truths: dict[str, Outcomes]
+
+
+@dataclass(frozen=True)
+class Example:
+    """One run, to be drawn."""
+
+    file: str
+    truth: Truth
+    work: Work
+    courses: dict[str, Course]
 
 
 @dataclass
@@ -46,73 +88,138 @@ class Simulation:
     budget: float
     results: list[Result] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    liveliest: Decisions | None = None  # the file in which the oracle changes speed most often
+    example: Example | None = None  # the run in which the oracle changes speed most often
 
-    def mean(self) -> dict[str, Outcome]:
+    def mean(self) -> Outcomes:
         """Every file counts the same, whatever its length."""
-        return {
-            name: Outcome(*np.mean([astuple(r.outcomes[name]) for r in self.results], 0).tolist())
-            for name in self.results[0].outcomes
-        }
+        return mean_of([result.outcomes for result in self.results])
+
+    def by_truth(self) -> dict[str, Outcomes]:
+        return {t: mean_of([r.truths[t] for r in self.results]) for t in self.results[0].truths}
 
     def json(self) -> str:
         return json.dumps(
             {
-                "traces": [asdict(result) for result in self.results],
-                "mean": {name: asdict(outcome) for name, outcome in self.mean().items()},
+                "traces": self.results,
+                "truths": self.by_truth(),
+                "mean": self.mean(),
                 "budget": round(100 * self.budget, 9),
                 "notes": [CAVEAT, *self.notes],
-            }
+            },
+            default=asdict,
         )
 
 
-def simulate(files: Sequence[str], predictors: Sequence[str], budget: float) -> Simulation:
-    settings = Settings(_STALL.name, predictors or PREDICTORS, _STALL.maximum)  # as in the daemon
-    settings.check()
-    simulation, most_changes = Simulation(budget), -1
+def contenders(predictors: Sequence[str] = (), own: Sequence[str] = ()) -> dict[str, Contender]:
+    """Ours goes by the name of its predictor. `own` are `module:Class` or `file.py:Class`."""
+    names = [name for name in predictors or PREDICTORS if lookup(name)]
+    headline = DEFAULT_PREDICTOR if DEFAULT_PREDICTOR in names else names[0]
+    return {
+        **{name: Contender(partial(Measuring, predictor=name), name) for name in names},
+        **{name: Contender(_load(name), headline) for name in own},
+        FIXED: Contender(FixedCost, headline),
+        REACTIVE: Contender(FixedCost, "last"),
+    }
+
+
+def simulate(
+    files: Sequence[str],
+    policies: dict[str, Contender],
+    budget: float,
+    truths: Sequence[Truth] = TRUTHS,
+    seconds: float | None = None,
+    seed: int = 0,
+) -> Simulation:
+    """`seconds` cuts or repeats each series to that much work."""
+    simulation = Simulation(budget)
     for file, trace in read_each(files):
         simulation.notes += trace.notes
-        if not (decisions := _decide(file, trace, settings, budget)):
+        if not (found := [one.lasting(seconds) if seconds else one for one in programs(trace)]):
             simulation.notes.append(
-                f"{trace.file} is left out: it has no two samples of both cache misses and cycles."
+                f"{trace.file} is left out: it has no two samples of cycles with instructions "
+                "or cache misses."
             )
             continue
-        simulation.results.append(_judge(decisions, budget))
-        if (changes := int(np.count_nonzero(np.diff(decisions.speeds[ORACLE])))) > most_changes:
-            simulation.liveliest, most_changes = decisions, changes
+        if not found[0].has_ipc:
+            simulation.notes.append(f"{trace.file} has no instructions, so no speed is measured.")
+        simulation.results.append(_simulate(simulation, file, found, policies, truths, seed))
     if not simulation.results:
         cure = (
-            "On a machine with hardware counters, record with "
-            "`phased run --metric stall --record FILE` or `perf stat -I 10 -e cycles,cache-misses`."
+            "On a machine with hardware counters, record with `phased run --metric stall "
+            "--record FILE` or `perf stat -I 10 -e instructions,cycles,cache-misses`."
         )
         raise PhasedError("\n".join([*map(printable, simulation.notes), cure]))
     return simulation
 
 
-def _decide(file: str, trace: Trace, settings: Settings, budget: float) -> Decisions | None:
+def _simulate(
+    simulation: Simulation,
+    file: str,
+    found: list[Program],
+    policies: dict[str, Contender],
+    truths: Sequence[Truth],
+    seed: int,
+) -> Result:
+    budget, samples = simulation.budget, sum(len(one.seconds) for one in found)
+    lengths = [float(one.seconds.sum()) for one in found]
+    by_truth = {}
+    with progress_bar(f"Simulating {Path(display_name(file)).name}", samples * len(truths)) as step:
+        for truth in truths:
+            cases = []
+            for program in found:
+                work = program.under(truth)
+                courses = {
+                    name: drive(program, work, truth, make(budget), predictor, seed)
+                    for name, (make, predictor) in policies.items()
+                }
+                courses[ORACLE] = best = oracle(work, budget)
+                cases.append({n: _judge(work, one, best, budget) for n, one in courses.items()})
+                if (
+                    not simulation.example
+                    or best.changes > simulation.example.courses[ORACLE].changes
+                ):
+                    simulation.example = Example(file, truth, work, courses)
+                step(len(work.seconds))
+            by_truth[truth.name] = mean_of(cases, lengths)
+    stalled = sum(np.minimum(MISS_CYCLES * p.misses, STALL_CEILING) @ p.seconds for p in found)
+    stall = 100 * float(stalled) / sum(lengths)
+    return Result(file, samples, stall, mean_of(list(by_truth.values())), by_truth)
+
+
+def window_slowdowns(work: Work, course: Course, seconds: float) -> tuple[Values, Values]:
+    """The times at which windows of that length end, and their slowdowns. A short run is one."""
+    time, done = (np.append(0, np.cumsum(column)) for column in (course.took, work.seconds))
+    seconds = min(seconds, time[-1])
+    ends = time >= seconds
+    return time[ends], seconds / (done[ends] - np.interp(time[ends] - seconds, time, done)) - 1
+
+
+def _judge(work: Work, course: Course, best: Course, budget: float) -> Outcome:
+    seconds, took = work.seconds.sum(), course.took.sum()
+    over = course.took - (1 + budget) * work.seconds
+    shares = (
+        1 - course.energy / seconds,
+        took / seconds - 1,
+        over[over > 1e-9].sum() / seconds,
+        np.mean(abs(course.speed - best.speed) > _HALF_STEP),
+        took / seconds - 1,
+        window_slowdowns(work, course, WINDOW_SECONDS)[1].max(),
+    )
+    return Outcome(*(100 * float(share) for share in shares), float(course.changes / took))  # type: ignore[call-arg]
+
+
+def _load(name: str) -> Callable[[float], Policy]:
+    module, _, attribute = name.rpartition(":")
     try:
-        metric = choose_metric(trace, _STALL.name)
-    except PhasedError:
-        return None
-    stall = values_of(metric, trace)
-    scored = [rows[~np.isnan(stall[rows])][1:] for rows in trace.rows_by_series()]
-    if not any(map(len, scored)):
-        return None
-    rows = np.concatenate(scored)
-    with progress_bar(f"Simulating {Path(display_name(file)).name}", len(stall)) as advance:
-        runs = [run.forecasts for run in play(trace, settings, advance)]
-    forecasts = {name: np.concatenate([run[name][1:] for run in runs]) for name in runs[0]}
-    forecasts[ORACLE] = stall[rows]
-    speeds = {name: model.speeds(values, budget) for name, values in forecasts.items()}
-    cycles = trace.counts[rows, trace.events.index(metric.denominator)]
-    return Decisions(file, stall[rows], cycles, speeds)
-
-
-def _judge(decisions: Decisions, budget: float) -> Result:
-    stall, cycles, speeds = decisions.stall, decisions.cycles, decisions.speeds
-    outcomes = {
-        name: model.outcome(stall, cycles, speed, speeds[ORACLE], budget)
-        for name, speed in speeds.items()
-    }
-    mean = 100 * float(np.average(stall, weights=cycles))
-    return Result(decisions.file, len(stall), mean, outcomes)
+        if module.endswith(".py"):
+            found = runpy.run_path(module)[attribute]
+        else:
+            found = pkgutil.resolve_name(f"{module}:{attribute}")
+    except (ImportError, OSError, KeyError, AttributeError, ValueError, SyntaxError) as error:
+        raise PhasedError(
+            f"cannot load the policy {printable(name)}: {error!r}.\n"
+            "Give FILE.py:Class, or module:Class."
+        ) from None
+    if not callable(getattr(found, "decide", None)):
+        raise PhasedError(f"the policy {printable(name)} needs a method `decide(self, sample)`.")
+    return found  # type: ignore[no-any-return]

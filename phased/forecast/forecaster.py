@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from phased.batch import CPU_TIME, Batch
 from phased.errors import PhasedError
+from phased.events import STALL_CYCLES, canonical
 from phased.forecast.arrays import doubles
 from phased.forecast.metrics import STALL_CEILING, Metric, parse_metric, side_channels
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
@@ -36,6 +37,7 @@ class _Formula:
     _denominator: cython.int
     _scale: cython.double
     _stall: cython.bint
+    _counts_stalls: cython.bint  # and not misses
     _cpu_time: cython.int  # -1 if there is no such column
     _top_hz: Doubles  # by CPU; 0 if unknown
     _ratios: Int32Rows
@@ -47,6 +49,7 @@ class _Formula:
         self._denominator = events.index(metric.denominator)
         self._scale = metric.scale
         self._stall = metric.name == "stall"
+        self._counts_stalls = canonical(metric.numerator) == STALL_CYCLES
         self._cpu_time = events.index(CPU_TIME) if CPU_TIME in events else -1
         if isinstance(top_hz, Mapping):
             top_hz = [top_hz.get(cpu, 0) for cpu in range(max(top_hz, default=-1) + 1)]
@@ -66,7 +69,10 @@ class _Formula:
             return above / below
         # Memory keeps its pace, so at a share r of the top frequency a miss costs r times the
         # cycles. Add back those that the sample would have spent waiting at the top.
-        below += above * (1 - self._relative_frequency(counts, cpu))
+        speed: cython.double = self._relative_frequency(counts, cpu)
+        if self._counts_stalls:
+            above /= speed
+        below += above * (1 - speed)
         return above / below if above < _STALL_CEILING * below else _STALL_CEILING
 
     @cython.cfunc

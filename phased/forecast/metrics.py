@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from phased.batch import CPU_TIME, WALL_TIME
 from phased.errors import PhasedError, printable
-from phased.events import CATALOGUE, IPC_EVENTS, MISS_EVENTS, canonical, is_part
+from phased.events import CATALOGUE, IPC_EVENTS, MISS_EVENTS, STALL_CYCLES, canonical, is_part
 
 _EVENT = re.compile(r"[^/]+(/[^/]+/\w*)?")  # a name may hold slashes, as cpu/event=0x3c/u does
 
@@ -44,11 +44,14 @@ def parse_metric(
     """The metric called `name`, or `EVENT/EVENT`, with its events spelled as in `events`.
 
     `misses` is the event behind `mpki` and `stall`; by default, the best one among `events`.
+    `stall` prefers a count of the stalled cycles themselves.
     """
     name = name.strip()
     known = METRICS.get(name.lower())
     metric = known or _ratio(name, events or ())
-    if known and known.numerator in MISS_EVENTS:
+    if metric is METRICS["stall"] and _spelling(STALL_CYCLES, events or ()):
+        metric = replace(metric, numerator=STALL_CYCLES, scale=1.0)
+    elif known and known.numerator in MISS_EVENTS:
         present = (event for event in MISS_EVENTS if _spelling(event, events or ()))
         metric = replace(known, numerator=misses or next(present, known.numerator))
     if events is None:

@@ -7,161 +7,246 @@ import logging
 import math
 import os
 import signal
+import socket
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.reasoncodes import ReasonCode
 
 from phased import cpufreq, logs
+from phased.client import Client, Disconnected, Ended, Event, Forecasts, Rejected, Status
 from phased.errors import PhasedError
+from phased.forecast import DEFAULT_PREDICTOR, PREDICTORS
+from phased.govern import LISTEN, RUN_DIR, rescue
+from phased.govern.governor import Governor
 from phased.govern.limits import Limits
-from phased.govern.outlook import METRICS, Outlook, Unusable
+from phased.govern.measuring import Measuring
+from phased.govern.policy import FixedCost, Policy
+from phased.govern.protect import Protected
+from phased.govern.report import Report
 from phased.govern.saved import locked
 from phased.notify import Notifier
+from phased.publish import http
 from phased.publish.broker import Broker
-from phased.publish.link import Link
-from phased.publish.messages import Status, forecast_topic, status_topic
+from phased.publish.exposition import Page
 from phased.settings import Settings
 from phased.signals import on_termination
 
 log = logging.getLogger(__name__)
 
+_LARGEST = {"stall": 1.0, "ipc": 32.0}  # by metric, the better one first
 # Seconds.
-_TICK = 0.05
+_TICK, _CAPPED_TICK = 0.05, 0.02
+_UPKEEP = 1  # between looks at protected processes and at the energy
+_DISTRUST = 1  # without caps after a bad message, so that good ones between don't bring them back
 _SILENCE = 2  # without a forecast, before we say so
 _REPEAT = 60  # before the same warning is given again
 
 
-def run(settings: Settings, budget: float, apply: bool, sysfs: Path, run_dir: Path) -> None:
+@dataclass(frozen=True)
+class Options:
+    budget: float
+    apply: bool = False
+    protect: Sequence[str] = ()
+    listen: tuple[str, int] | None = None
+    sysfs: Path = Path("/sys")
+    run_dir: Path = RUN_DIR
+
+
+def run(settings: Settings, options: Options) -> None:
     logs.start()
     broker = Broker(settings)
-    if not apply and os.access(run_dir, os.W_OK):
-        with locked(run_dir):  # a running controller's caps would pass for the administrator's
+    if not options.apply and os.access(options.run_dir, os.W_OK):
+        with locked(options.run_dir):  # a running controller's caps would pass for the limits
             pass
-    with locked(run_dir) if apply else contextlib.nullcontext() as saved:
-        limits = Limits(sysfs, budget, saved, time.monotonic())
-        log.info(
-            "%s %d cpufreq %s for a slowdown of at most %g%%",
-            "capping" if apply else "without --apply, only showing how it would cap",
-            len(limits),
-            "policy" if len(limits) == 1 else "policies",
-            100 * budget,
-        )
-        asyncio.run(_serve(broker, settings.host, limits, apply and cpufreq.is_real(sysfs)))
+    with contextlib.ExitStack() as stack:
+        saved = stack.enter_context(locked(options.run_dir)) if options.apply else None
+        limits = Limits(options.sysfs, saved, time.monotonic())
+        listener = _listen(options.listen, stack) if options.apply else None
+        if options.apply:
+            rescue.arm(options.run_dir)
+        asyncio.run(_serve(broker, settings.host, limits, options, listener))
 
 
-async def _serve(broker: Broker, host: str, limits: Limits, live_only: bool) -> None:
+def _listen(address: tuple[str, int] | None, stack: contextlib.ExitStack) -> socket.socket | None:
     try:
-        await Controller(broker, host, limits, live_only).serve()
+        return stack.enter_context(http.listen(*address)) if address else None
+    except PhasedError as error:
+        if address != LISTEN:
+            raise
+        log.warning("%s", error)  # a page that nobody asked for is no reason to do without caps
+        return None
+
+
+async def _serve(
+    broker: Broker, host: str, limits: Limits, options: Options, listener: socket.socket | None
+) -> None:
+    controller = Controller(Client(broker, host, metrics=_LARGEST), limits, options)
+    try:
+        await controller.serve(listener)
     finally:
         limits.close(time.monotonic())  # in the loop, where a second signal cannot cut it short
+    if options.apply:
+        log.info("%s", controller.report.summary())
 
 
-class Controller(Link):
-    """With `live_only`, a replay is not acted on."""
-
-    def __init__(self, broker: Broker, host: str, limits: Limits, live_only: bool) -> None:
-        super().__init__(broker)
-        self._host, self._limits, self._live_only = host, limits, live_only
-        self._outlook = Outlook(host, limits.speed)
-        self._topics = {metric: forecast_topic(host, metric) for metric in METRICS}
-        self._status_topic = status_topic(host)
-        self._done = self._loop.create_future()
-        self._introduced = False  # to a daemon that we can follow
-        self._heard_at = math.inf  # of the newest forecast, while we expect more
+class Controller:
+    def __init__(self, client: Client, limits: Limits, options: Options) -> None:
+        self._client, self._limits, self._options = client, limits, options
+        self._governor = Governor(limits.domains, self._make_policy)
+        self._protected = Protected(options.protect)
+        self.report = Report(self._governor, limits, options.budget, options.sysfs)
+        self._metric: str | None = None  # None unless the daemon is one that we can follow
+        self._introduced = False  # to such a daemon
+        self._heard_at = time.monotonic()  # of the newest forecast, while we expect more
+        self._trusted_at = -math.inf
+        self._scanned = not options.protect
         self._warned: dict[str, float] = {}
 
-    async def serve(self) -> None:
+    async def serve(self, listener: socket.socket | None = None) -> None:
         """Until a signal."""
-        on_termination(self._end, signal.SIGQUIT)
-        self._loop.add_signal_handler(signal.SIGTSTP, self._suspend)
+        ended = asyncio.Event()
+        on_termination(ended.set, signal.SIGQUIT)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTSTP, self._suspend)
+        self._announce(listener)
         gc.freeze()  # or each full collection would walk every module
-        tasks = [asyncio.create_task(self.run()), asyncio.create_task(self._tick())]
+        duties = [ended.wait(), self._follow(), self._tick(), self._upkeep()]
+        duties += [http.serve(listener, Page(self.report.collect).get)] if listener else []
+        tasks = [asyncio.create_task(duty) for duty in duties]
         try:
-            done, _ = await asyncio.wait([self._done, *tasks], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
+            self._limits.release(time.monotonic())  # before waiting for the broker's farewell
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    def prepare(self, client: Client) -> None:
-        client.on_message = self._message
-        client.on_subscribe = self._subscribed
+    def _announce(self, listener: socket.socket | None) -> None:
+        apply, count = self._options.apply, len(self._limits)
+        log.info(
+            "%s %d cpufreq %s for a slowdown of at most %g%%",
+            "capping" if apply else "without --apply, only showing how it would cap",
+            count,
+            "policy" if count == 1 else "policies",
+            100 * self._options.budget,
+        )
+        if not apply:
+            log.info("measuring needs --apply, so these caps take the daemon's stall on trust")
+        if listener:
+            log.info("serving http://%s/metrics", http.spell(*listener.getsockname()[:2]))
 
-    def connected(self, client: Client) -> None:
-        client.subscribe([(topic, 0) for topic in (self._status_topic, *self._topics.values())])
-        self._heard_at = time.monotonic()
+    def _make_policy(self) -> Policy:
+        if not self._options.apply:
+            return FixedCost(self._options.budget)
+        theirs = self._client.status.predictor if self._client.status else None
+        return Measuring(
+            self._options.budget, theirs if theirs in PREDICTORS else DEFAULT_PREDICTOR
+        )
 
-    def disconnected(self) -> None:
-        self._outlook.forget()  # the next tick lifts the caps
-        self._heard_at = math.inf
+    async def _follow(self) -> None:
+        async with self._client as client:
+            async for event in client:
+                now = time.monotonic()
+                if self._take(event, now):
+                    self._act(now)
+
+    def _take(self, event: Event, now: float) -> bool:
+        """Returns whether the caps may have to change."""
+        match event:
+            case Forecasts() if event.metric == self._metric:
+                self._heard_at = now
+                if any(max(t.value, t.forecast) > _LARGEST[event.metric] for t in event.threads):
+                    return self._take(Rejected("a forecast is out of range"), now)
+                self._protected.take(event)
+                self._governor.take(event, now)
+            case Ended() if event.metric == self._metric:
+                self._governor.end(event.tids)
+                self._protected.end(event.tids)
+                return False  # forecasts follow
+            case Rejected():
+                self._governor.pause()
+                self._trusted_at = now + _DISTRUST
+                self._warn(event.reason)
+            case Status() | Disconnected():
+                self._governor.pause()
+                self._metric, self._heard_at = None, math.inf
+                if isinstance(event, Status):
+                    self._introduce(event)
+            case _:
+                return False
+        return True
+
+    def _act(self, now: float) -> bool:
+        """Returns whether anything is capped."""
+        if now < self._trusted_at or not self._scanned:
+            self._governor.pause()
+        caps = self._governor.caps(now, self._protected.cpus())
+        self._limits.follow(caps, now)
+        return bool(caps)
 
     async def _tick(self) -> None:
         notifier = Notifier()
         notifier.send("READY=1")
         while True:
-            await asyncio.sleep(_TICK)
             now = time.monotonic()
             self._limits.review(now)
-            self._limits.follow(self._outlook.stalls(now), now)
-            if now - self._heard_at > _SILENCE:
+            capped = self._act(now)
+            host = self._client.host
+            if self._client.refused:
+                self._warn(f"the broker refuses topics under phased/{host}/ (check its ACL)")
+            elif not self._client.connected:
+                self._heard_at = now
+            elif now - self._heard_at > _SILENCE:
                 self._heard_at = math.inf
                 self._warn(
-                    f"no forecasts under phased/{self._host}/ (check `phased run`, its --mqtt and "
+                    f"no forecasts under phased/{host}/ (check `phased run`, its --mqtt and "
                     "--host, and the broker's ACL)"
                 )
             if notifier.watchdog_seconds:
                 notifier.feed()
+            await asyncio.sleep(_CAPPED_TICK if capped else _TICK)
 
-    def _subscribed(self, _c: Client, _d: Any, _mid: int, codes: list[ReasonCode], _: Any) -> None:
-        if any(code.is_failure for code in codes):
-            self._warn(f"the broker refuses topics under phased/{self._host}/ (check its ACL)")
-
-    def _message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
-        now, outlook = time.monotonic(), self._outlook
-        try:
-            try:
-                if message.topic == self._status_topic:
-                    self._heard_at = math.inf
-                    self._introduce(outlook.take_status(message.payload))
-                elif outlook.metric and message.topic == self._topics[outlook.metric]:
-                    self._heard_at = now
-                    outlook.take_forecasts(message.payload, now, time.time_ns())
-                else:
-                    return
-            except Unusable as reason:
-                self._warn(str(reason))
-            self._limits.follow(outlook.stalls(now), now)
-        except Exception as error:  # the link would take it for the broker's fault, and carry on
-            self._end(error)
+    async def _upkeep(self) -> None:
+        protected = self._protected
+        while True:
+            self.report.energy.update()
+            if protected.patterns:
+                before = protected.allowed
+                protected.allowed = await asyncio.to_thread(protected.scan)
+                self._scanned = True
+                if protected.allowed != before and protected.allowed >= self._limits.domains.keys():
+                    log.warning(
+                        "a protected process may run on every CPU, so none is capped. "
+                        "Confine it, with taskset or CPUAffinity="
+                    )
+            await asyncio.sleep(_UPKEEP)
 
     def _introduce(self, status: Status) -> None:
-        if not self._outlook.metric:
-            fault = (
-                f"the daemon forecasts {', '.join(status.metrics) or 'nothing'}, not stall or ipc"
-            )
+        metric = next((name for name in _LARGEST if name in status.metrics), None)
+        if status.state != "online":
+            return self._warn("the daemon is offline")
+        if not metric:
+            fault = f"the daemon forecasts {', '.join(status.metrics) or 'CPUs'}, not stall or ipc"
             if self._introduced:
-                raise Unusable(fault)
+                return self._warn(fault)
             raise PhasedError(
                 f"{fault}. Only those tell whether a thread waits for memory; utilization is no "
                 "stand-in.\nStart it with `--metric stall`, which needs hardware counters "
                 "(see `phased doctor`)."
             )
-        if status.source == "replay" and self._live_only:
-            self._outlook.forget()
-            raise Unusable("the daemon is replaying a file, which says nothing about these CPUs")
-        self._introduced, self._heard_at = True, time.monotonic()
-        if self._outlook.metric == "ipc":
-            log.warning(
-                "the daemon does not forecast stall: falling back to IPC, a rougher guide. "
-                "Where cache misses are counted, start it with `--metric stall`"
+        options = self._options
+        if status.source == "replay" and options.apply and cpufreq.is_real(options.sysfs):
+            return self._warn("the daemon is replaying a file, which says nothing about these CPUs")
+        self._metric, self._introduced, self._heard_at = metric, True, time.monotonic()
+        if metric == "ipc":
+            log.info(
+                "the daemon does not forecast stall: falling back to IPC, which tells fewer kinds "
+                "of work apart. Where cache misses are counted, start it with `--metric stall`"
             )
         if status.source == "per-thread":
             log.warning("the daemon sees only some processes: others may be slowed beyond budget")
-        log.info("following the %s forecasts of %s", self._outlook.metric, self._host)
+        return log.info("following the %s forecasts of %s", metric, status.host)
 
     def _warn(self, reason: str) -> None:
         now = time.monotonic()
@@ -172,13 +257,6 @@ class Controller(Link):
 
     def _suspend(self) -> None:
         """Ctrl-Z must not leave the caps standing."""
-        self._limits.release(time.monotonic())
+        self._governor.pause()
+        self._act(time.monotonic())
         signal.raise_signal(signal.SIGSTOP)
-
-    def _end(self, error: Exception | None = None) -> None:
-        if self._done.done():
-            return
-        if error:
-            self._done.set_exception(error)
-        else:
-            self._done.set_result(None)

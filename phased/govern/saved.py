@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import signal
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +12,13 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from phased import cpufreq
+from phased import cpufreq, logs
 from phased.errors import PhasedError
+from phased.govern import RUN_DIR
 
 log = logging.getLogger(__name__)
 
-_FILES = "policy*.json"
+_FILES, _DRAFT = "policy*.json", "draft"
 
 
 class _Record(msgspec.Struct):
@@ -32,7 +34,7 @@ class Saved:
         self.folder = folder
 
     def put(self, policy: Path, khz: int) -> None:
-        draft = self.folder / "draft"
+        draft = self.folder / _DRAFT
         draft.write_bytes(msgspec.json.encode(_Record(1, str(policy), khz)))
         draft.replace(self._file(policy))
 
@@ -57,7 +59,10 @@ class Saved:
                 except OSError:
                     left[path] = record.khz
                     continue
-                log.info("%s: restored the limit of %d MHz", path.name, record.khz // 1000)
+                if record.khz == cpufreq.NO_LIMIT:
+                    log.info("%s: restored its lack of a limit", path.name)
+                else:
+                    log.info("%s: restored the limit of %d MHz", path.name, record.khz // 1000)
             file.unlink()
         if damaged:
             raise PhasedError(
@@ -99,10 +104,41 @@ def locked(folder: Path) -> Iterator[Saved]:
 
 def restore(folder: Path) -> None:
     """`phased govern restore`. The CPUs are slow until it has run, so it imports little."""
+    if folder == RUN_DIR and not folder.exists():
+        log.info("no controller has used %s since the boot; one may have had a --run-dir", folder)
+        return
+    if folder != RUN_DIR:
+        _check_used(folder)
     with locked(folder) as saved:
         if left := saved.restore():
             raise still_capped(list(left))
     log.info("no cap is left")
+
+
+def restore_and_die(folder: str, number: str) -> None:
+    """What `rescue` runs in place of a controller that got a fatal signal."""
+    logs.start()
+    try:
+        restore(Path(folder))
+    except PhasedError as error:
+        log.error("%s", error)
+    signal.signal(int(number), signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.raise_signal(int(number))
+
+
+def _check_used(folder: Path) -> None:
+    """A mistyped folder has no saved limits either, and must not pass for one that is clean."""
+    readable = os.access(folder, os.R_OK) and folder.is_dir()
+    if readable and any(folder.glob(_FILES)):
+        return
+    if abandoned(RUN_DIR):
+        raise PhasedError(f"the saved limits are in {RUN_DIR}, not {folder}. Leave out --run-dir.")
+    if not readable or any(path.name != _DRAFT for path in folder.iterdir()):
+        raise PhasedError(
+            f"{folder} is not a controller's folder that you can read, so nothing was restored.\n"
+            "Give the --run-dir that `govern run` had, as the same user."
+        )
 
 
 def abandoned(folder: Path) -> bool:

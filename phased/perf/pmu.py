@@ -7,12 +7,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from phased.errors import PhasedError
-from phased.events import ARM_MISSES, CATALOGUE, ZEN_MISSES, Kind, parse_event
+from phased.events import ARM_MISSES, CATALOGUE, STALL_CYCLES, ZEN_MISSES, Kind, parse_event
 from phased.perf import abi
 
 SYSFS = Path("/sys")
 _DEVICES = "bus/event_source/devices"
-_AMD, _HYGON, _FIRST_ZEN = 2, 9, 0x17  # the kernel's numbers for two vendors, and a family
+_INTEL, _AMD, _HYGON, _FIRST_ZEN = 0, 2, 9, 0x17  # the kernel's numbers for vendors, and a family
+# Cycles stalled on a load from memory. Zen's nearest event includes cache hits, so it has none.
+_ARM_STALLS = 0x4005  # STALL_BACKEND_MEM
+_BIG_STALLS = 0x060006A3  # CYCLE_ACTIVITY.STALLS_L3_MISS
+_GRACEMONT_STALLS = 0x0434  # MEM_BOUND_STALLS.LOAD_DRAM_HIT
+_CRESTMONT_STALLS = 0x7834  # MEM_BOUND_STALLS_LOAD.LLC_MISS
+_SKYLAKE_TO_TIGER_LAKE = (0x4E, 0x5E, 0x8E, 0x9E, 0xA5, 0xA6, 0x7D, 0x7E, 0xA7, 0x8C, 0x8D)
+_XEONS = (0x55, 0x6A, 0x6C, 0x8F, 0xCF, 0xAD, 0xAE)  # Skylake to Granite Rapids
+_ALDER_AND_RAPTOR_LAKE, _METEOR_LAKE = (0x97, 0x9A, 0xB7, 0xBA, 0xBF), (0xAA, 0xAC)
+_INTEL_STALLS = {  # by model of family 6: the codes of its main kind of core, and of `cpu_atom`
+    **dict.fromkeys(_SKYLAKE_TO_TIGER_LAKE + _XEONS, (_BIG_STALLS, 0)),
+    **dict.fromkeys(_ALDER_AND_RAPTOR_LAKE, (_BIG_STALLS, _GRACEMONT_STALLS)),
+    **dict.fromkeys(_METEOR_LAKE, (_BIG_STALLS, _CRESTMONT_STALLS)),
+    0xBE: (_GRACEMONT_STALLS, 0),  # Alder Lake N
+    0xAF: (_CRESTMONT_STALLS, 0),  # Sierra Forest
+}
 _CONFIGS = ("config", "config1", "config2")
 _IGNORED_TERMS = ("name", "period", "freq", "percore")  # perf's own, which change no count
 _ARM_COMMON = (range(0x40), range(0x4000, 0x4040))  # a core lists those that it implements
@@ -63,11 +78,28 @@ def miss_event(sysfs: Path = SYSFS) -> str:
     if pmus := list(sysfs.glob(f"{_DEVICES}/armv*/events")):
         listed = (name for name in ARM_MISSES if all((pmu / name).exists() for pmu in pmus))
         return next(listed, "LLC-load-misses")  # which the kernel then refuses
-    if x86 := re.search(r"ven(\w{4})fam(\w{4})", _read(sysfs / "devices/system/cpu/modalias")):
-        vendor, family = (int(number, 16) for number in x86.groups())
-        if vendor in (_AMD, _HYGON) and family >= _FIRST_ZEN:
-            return ZEN_MISSES
-    return "cache-misses"
+    vendor, family, _ = _x86_model(sysfs)
+    return ZEN_MISSES if vendor in (_AMD, _HYGON) and family >= _FIRST_ZEN else "cache-misses"
+
+
+def counts_stalls(sysfs: Path = SYSFS) -> bool:
+    """Whether every kind of core has an event for the cycles that wait for memory."""
+    return all(_stall_code(core, sysfs) for core in core_types(sysfs))
+
+
+def _stall_code(core: CoreType, sysfs: Path) -> int:
+    if (pmu := _own_pmu(core, sysfs)) and "stall_backend_mem" in _listed(pmu):
+        return _ARM_STALLS
+    vendor, family, model = _x86_model(sysfs)
+    codes = _INTEL_STALLS.get(model, (0, 0)) if (vendor, family) == (_INTEL, 6) else (0, 0)
+    return codes[core.name == "cpu_atom"]
+
+
+def _x86_model(sysfs: Path) -> tuple[int, ...]:
+    """Vendor, family and model, or -1."""
+    modalias = _read(sysfs / "devices/system/cpu/modalias")
+    found = re.search(r"ven(\w{4})fam(\w{4})mod(\w{4})", modalias)
+    return tuple(int(number, 16) for number in found.groups()) if found else (-1, -1, -1)
 
 
 def under_hypervisor(sysfs: Path = SYSFS) -> bool:
@@ -89,6 +121,10 @@ def encode(name: str, core: CoreType, sysfs: Path = SYSFS) -> Code | None:
         if event.kind in (Kind.HARDWARE, Kind.CACHE):
             kind = abi.TYPE_HARDWARE if event.kind == Kind.HARDWARE else abi.TYPE_HW_CACHE
             return Code(kind, core.pmu << 32 | event.config)
+        if name == STALL_CYCLES:
+            if not (config := _stall_code(core, sysfs)):
+                raise PhasedError(f"cannot count {name}: this CPU has no such event.")
+            return Code(core.pmu or abi.TYPE_RAW, config)
         if event.kind == Kind.VENDOR and name == miss_event(sysfs):
             return Code(core.pmu or abi.TYPE_RAW, event.config)
     if re.fullmatch(r"r[0-9a-fA-F]{1,16}", name):

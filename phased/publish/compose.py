@@ -1,13 +1,27 @@
 """A tick's rows as a forecast message."""
 
 import time
+from typing import Any
 
 import cython
+from cython.cimports.libc.math import INFINITY
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32s, Int64s
 
-from phased.batch import CPU_TIME, Batch
+from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch
+from phased.events import STALL_CYCLES, canonical
 from phased.forecast.forecaster import Forecaster
-from phased.publish.messages import MAX_ENDED, VERSION, Forecasts, ThreadForecast
+from phased.publish.messages import (
+    MAX_ENDED,
+    VERSION,
+    Counts,
+    CpuForecast,
+    CpuForecasts,
+    Forecasts,
+    ThreadForecast,
+)
+
+_PERIOD = cython.declare(cython.double, PERIOD_NS)
+_LIGHT_PERIOD = cython.declare(cython.double, 1e8)  # between samples of a thread that runs little
 
 
 @cython.final
@@ -21,7 +35,12 @@ class Composer:
     _tids: dict[int, int]  # by slot, of the threads that have been named
     _slots: dict[int, int]  # by tid, the newest
     _ended: list[int]
-    _cpu_time: cython.int  # the column of counts; -1 if there is none
+    _cpu_time: cython.int  # a column of counts; -1 if there is none
+    _wall_time: cython.int
+    _cycles: cython.int  # this and the next three, for ipc and stall alone
+    _instructions: cython.int
+    _misses: cython.int
+    _stall_cycles: cython.int
     _slot: Int32s
     _cpu: Int32s
     _end_ns: Int64s
@@ -37,7 +56,13 @@ class Composer:
         self._host, self._batch, self._forecaster = host, batch, forecaster
         self._tids, self._slots, self._ended = {}, {}, []
         self._blank = dict.fromkeys(forecaster.predictors, 0.0)
-        self._cpu_time = batch.events.index(CPU_TIME) if CPU_TIME in batch.events else -1
+        columns, metric = {event: i for i, event in enumerate(batch.events)}, forecaster.metric
+        self._cpu_time, self._wall_time = columns.get(CPU_TIME, -1), columns.get(WALL_TIME, -1)
+        self._cycles = columns[metric.denominator] if metric.name in ("ipc", "stall") else -1
+        self._instructions = columns.get("instructions", -1)
+        memory = columns[metric.numerator] if metric.name == "stall" else -1
+        direct = canonical(metric.numerator) == STALL_CYCLES
+        self._misses, self._stall_cycles = (-1, memory) if direct else (memory, -1)
         self._slot, self._cpu, self._end_ns = batch.slot, batch.cpu, batch.end_ns
         self._counts, self._value, self._phase = batch.counts, forecaster.value, forecaster.phase
         self._forecast, self._low, self._high = forecaster.forecast, forecaster.low, forecaster.high
@@ -55,6 +80,16 @@ class Composer:
         metric, headline = self._forecaster.metric.name, self._forecaster.headline
         now_ns, ended = time.time_ns(), self.take_ended()
         return Forecasts(VERSION, self._seq, now_ns, self._host, metric, headline, rows, ended)
+
+    def compose_cpus(self) -> CpuForecasts | None:
+        """The same, if the batch is of CPUs."""
+        size: cython.Py_ssize_t = self._batch.size
+        rows = [self._cpu_row(row) for row in range(size) if self._phase[row] >= 0]
+        if not rows:
+            return None
+        self._seq += 1
+        metric, headline = self._forecaster.metric.name, self._forecaster.headline
+        return CpuForecasts(VERSION, self._seq, time.time_ns(), self._host, metric, headline, rows)
 
     def take_ended(self) -> list[int]:
         """The tids that have ended since the last message."""
@@ -75,11 +110,9 @@ class Composer:
 
     @cython.cfunc
     def _row(self, row: cython.Py_ssize_t) -> ThreadForecast:
-        column: cython.Py_ssize_t
-        predictions = self._blank.copy()
-        for column, name in enumerate(self._blank):
-            predictions[name] = self._predictions[row, column]
-        cpu_ns: cython.double = self._counts[row, self._cpu_time] if self._cpu_time >= 0 else 0
+        cpu_ns: cython.double = self._nanoseconds(row, self._cpu_time)
+        # A long sleep before this sample says nothing of the next.
+        pace: cython.double = min(self._nanoseconds(row, self._wall_time), _LIGHT_PERIOD)
         thread = self._batch.threads[self._slot[row]]
         return ThreadForecast(
             thread.pid,
@@ -92,6 +125,51 @@ class Composer:
             self._low[row],
             self._high[row],
             self._phase[row],
-            predictions,
-            cython.cast(cython.longlong, cpu_ns) if 0 < cpu_ns < 1e18 else 0,
+            self._by_predictor(row),
+            cython.cast(cython.longlong, cpu_ns),
+            self._end_ns[row] + cython.cast(cython.longlong, max(pace, cpu_ns, _PERIOD)),
+            thread.process,
+            self._made_of(row) if self._cycles >= 0 else None,
         )
+
+    @cython.cfunc
+    def _cpu_row(self, row: cython.Py_ssize_t) -> CpuForecast:
+        return CpuForecast(
+            self._cpu[row],
+            self._end_ns[row],
+            self._value[row],
+            self._forecast[row],
+            self._low[row],
+            self._high[row],
+            self._phase[row],
+            self._by_predictor(row),
+        )
+
+    @cython.cfunc
+    def _by_predictor(self, row: cython.Py_ssize_t) -> dict[str, float]:
+        column: cython.Py_ssize_t
+        predictions = self._blank.copy()
+        for column, name in enumerate(self._blank):
+            predictions[name] = self._predictions[row, column]
+        return predictions
+
+    @cython.cfunc
+    def _made_of(self, row: cython.Py_ssize_t) -> Counts:
+        return Counts(
+            self._count(row, self._cycles),
+            self._count(row, self._instructions),
+            self._count(row, self._misses),
+            self._count(row, self._stall_cycles),
+        )
+
+    @cython.cfunc
+    def _count(self, row: cython.Py_ssize_t, column: cython.int) -> Any:
+        """A whole number, which is shorter in JSON, or None."""
+        known: cython.bint = column >= 0 and 0 <= self._counts[row, column] < INFINITY
+        return int(self._counts[row, column] + 0.5) if known else None
+
+    @cython.cfunc
+    def _nanoseconds(self, row: cython.Py_ssize_t, column: cython.int) -> cython.double:
+        """0 if unknown."""
+        value: cython.double = self._counts[row, column] if column >= 0 else 0
+        return value if 0 < value < 1e18 else 0

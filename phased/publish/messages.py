@@ -6,6 +6,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 VERSION = 1
+MAX_METRICS = 8
 MAX_ENDED = 4096  # tids in a message; the newest are kept
 
 
@@ -16,6 +17,10 @@ def status_topic(host: str) -> str:
 def forecast_topic(host: str, metric: str) -> str:
     """A ratio's slash adds a level; a file's event names may even hold wildcards."""
     return f"phased/{host}/forecast/{quote(metric, safe='/:=,')}"
+
+
+def cpu_topic(host: str, metric: str) -> str:
+    return f"phased/{host}/cpu/{quote(metric, safe='/:=,')}"
 
 
 def workload_topic(host: str) -> str:
@@ -42,7 +47,17 @@ class Status(Struct):
     period_ns: int
     horizon: int
     predictor: str
-    metrics: dict[str, Scale]
+    metrics: dict[str, Scale]  # of the threads
+    cpu_metrics: dict[str, Scale] = {}
+
+
+class Counts(Struct, gc=False, omit_defaults=True):
+    """What a sample of `ipc` or `stall` was made of."""
+
+    cycles: float
+    instructions: float | None = None
+    misses: float | None = None
+    stall_cycles: float | None = None
 
 
 class ThreadForecast(Struct, gc=False):
@@ -58,6 +73,9 @@ class ThreadForecast(Struct, gc=False):
     phase: int
     predictors: dict[str, float]
     cpu_ns: int = 0  # CPU time in the sample; 0 if a replayed file does not say
+    due_ns: int = 0  # when its next sample ends, if it goes on at this pace
+    process: str = ""  # its process's name
+    counts: Counts | None = None
 
 
 class Forecasts(Struct, gc=False):
@@ -69,6 +87,27 @@ class Forecasts(Struct, gc=False):
     predictor: str
     threads: list[ThreadForecast]
     ended: list[int] = []  # tids whose series ended before these samples
+
+
+class CpuForecast(Struct, gc=False):
+    cpu: int
+    end_ns: int
+    value: float
+    forecast: float
+    low: float
+    high: float
+    phase: int
+    predictors: dict[str, float]
+
+
+class CpuForecasts(Struct, gc=False):
+    v: int
+    seq: int
+    time_ns: int
+    host: str
+    metric: str
+    predictor: str
+    cpus: list[CpuForecast]
 
 
 class Workload(Struct, rename={"label": "class"}):

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
-from paho.mqtt.client import Client
+from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from phased.publish import messages
 from phased.publish.broker import KEEPALIVE_SECONDS, Broker
 from phased.publish.link import Link
-from phased.publish.messages import Classes, Forecasts, Status, Workload
+from phased.publish.messages import Classes, CpuForecasts, Forecasts, Status, Workload
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,9 @@ class Publisher(Link):
         self._status = status
         self._classes = classes
         self._topics = {m: messages.forecast_topic(status.host, m) for m in status.metrics}
-        self._waiting: dict[str, Forecasts] = {}  # by metric
+        self._cpu_topics = {m: messages.cpu_topic(status.host, m) for m in status.cpu_metrics}
+        self._waiting: dict[str, Forecasts | CpuForecasts] = {}  # by topic
+        self._namesake = False  # whether another daemon has been seen under our host name
         self._reminder: asyncio.TimerHandle | None = None
         self._summary: asyncio.TimerHandle | None = None
         self._asking, self._asked = False, 0.0
@@ -63,11 +66,14 @@ class Publisher(Link):
         overdue = self._asking and time.monotonic() - self._asked > _ANSWER_SECONDS
         return self.client is not None and (overdue or self.client.want_write())
 
-    def offer(self, message: Forecasts) -> None:
-        if replaced := self._waiting.get(message.metric):
+    def offer(self, message: Forecasts | CpuForecasts) -> None:
+        topics = self._topics if isinstance(message, Forecasts) else self._cpu_topics
+        topic = topics[message.metric]
+        if replaced := self._waiting.get(topic):
             self.dropped += 1
-            message.ended = (replaced.ended + message.ended)[-messages.MAX_ENDED :]
-        self._waiting[message.metric] = message
+            if isinstance(replaced, Forecasts) and isinstance(message, Forecasts):
+                message.ended = (replaced.ended + message.ended)[-messages.MAX_ENDED :]
+        self._waiting[topic] = message
         self.drained()
 
     def announce(self, change: Workload) -> None:
@@ -86,6 +92,7 @@ class Publisher(Link):
                 async with asyncio.timeout(patience):
                     while self._waiting and self.client:
                         await asyncio.sleep(0.005)
+                    client.on_message = None
                     self._classes = tuple  # or the broker would keep their names for ever
                     self._summarise()
                     self._tell(client, self._offline())
@@ -94,11 +101,14 @@ class Publisher(Link):
 
     def prepare(self, client: Client) -> None:
         self._asking, client.on_unsubscribe = False, self._caught_up
+        client.on_message = self._status_changed
         client.max_queued_messages_set(_MOST_UNACKNOWLEDGED)
         topic = messages.status_topic(self._status.host)
         client.will_set(topic, _encode(self._offline()), qos=1, retain=True)
 
     def connected(self, client: Client) -> None:
+        others = SubscribeOptions(noLocal=True, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        client.subscribe(messages.status_topic(self._status.host), options=others)
         self._tell(client, self._status)
         for change in self._classes():
             self.announce(change)
@@ -114,12 +124,22 @@ class Publisher(Link):
 
     def drained(self) -> None:
         while self._waiting and self.client and not self.congested:
-            message = self._waiting.pop(next(iter(self._waiting)))
+            message = self._waiting.pop(topic := next(iter(self._waiting)))
             if time.time_ns() - message.time_ns > EXPIRY_SECONDS * 1e9:
                 self.dropped += 1
             else:
-                self._send(self._topics[message.metric], message, properties=self._expiry)
+                self._send(topic, message, properties=self._expiry)
                 self._ask()
+
+    def _status_changed(self, client: Client, _data: Any, message: MQTTMessage) -> None:
+        """By a daemon of our name, or by the will of an earlier connection: we are still here."""
+        with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
+            if msgspec.json.decode(message.payload, type=Status).state == "offline":
+                self._tell(client, self._status)
+                self.revise_classes()
+            elif not self._namesake:
+                self._namesake = True
+                log.warning("another daemon is named %s; give each its own host", self._status.host)
 
     def _ask(self) -> None:
         """Ask for a sign that the broker has read this far.
@@ -130,7 +150,7 @@ class Publisher(Link):
         now = time.monotonic()
         if (client := self.client) and not self._asking and now - self._asked > _ASK_SECONDS:
             self._asking, self._asked = True, now
-            client.unsubscribe(messages.status_topic(self._status.host))
+            client.unsubscribe(messages.classes_topic(self._status.host))
             self.flush(client)
 
     def _caught_up(self, *_: object) -> None:

@@ -179,3 +179,19 @@ class ForecastSeries:
             "thread_observed", "A thread's newest sample.", top, lambda s: s.column(tally.OBSERVED)
         )
         yield _family("thread_forecast", "The forecast made from it.", top, _Snapshot.forecasts)
+
+
+def cpu_series(batch: Batch, forecasters: Sequence[Forecaster]) -> Iterator[Family]:
+    """The newest tick's samples of the CPUs, and the headline forecasts made from them."""
+    observed: list[tuple[Labels, float]] = []
+    forecast: list[tuple[Labels, float]] = []
+    rows = {cpu: row for row, cpu in enumerate(batch.cpu[: batch.size].tolist())}
+    for forecaster in forecasters:
+        for cpu, row in rows.items():
+            if forecaster.phase[row] >= 0:
+                labels = {"metric": forecaster.metric.name, "cpu": str(cpu)}
+                observed.append((labels, forecaster.value[row]))
+                labels = labels | {"predictor": forecaster.headline}
+                forecast.append((labels, forecaster.forecast[row]))
+    yield Family("phased_cpu_observed", "The CPU's newest sample.", observed)
+    yield Family("phased_cpu_forecast", "The forecast made from it.", forecast)

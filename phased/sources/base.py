@@ -1,7 +1,7 @@
 """What the pipeline asks of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from phased.batch import Batch
@@ -25,6 +25,7 @@ class Source(ABC):
     counters: Counters | None = None  # None in a replay
     top_hz: Sequence[float] = ()  # each CPU's top frequency; 0 if unknown
     finished = False  # set by the poll that delivers the last samples
+    wake: Callable[[], None] = staticmethod(lambda: None)  # has the next poll come at once
 
     @abstractmethod
     def poll(self) -> int:

@@ -16,6 +16,7 @@ from phased.errors import PhasedError
 from phased.perf import probe
 from phased.perf.group import Counters
 from phased.sources.base import Losses, Source
+from phased.sources.cpu_grid import CpuGrid
 from phased.sources.names import Names
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class LiveSource(Source):
         self._names = names
         self._windows = Windows(counters, max_threads, names)
         self.batch = self._windows.batch
+        self._grid: CpuGrid | None = None
         self._upkeep_ns = self._asked_ns = monotonic_ns()
         self._busy_ns = 0  # until the first tick, after which ticks start fast
 
@@ -56,6 +58,9 @@ class LiveSource(Source):
         self._tick()
         if windows.flush(now_ns, unix_offset_ns) or not self._busy_ns:
             self._busy_ns = now_ns
+        if self._grid is not None:
+            self._grid.fill(now_ns, unix_offset_ns, windows.gap_ns)
+            return _BUSY_PERIOD
         busy_ns: cython.longlong = self._busy_ns
         return _BUSY_PERIOD if now_ns - busy_ns < _LINGER else _IDLE_PERIOD
 

@@ -23,6 +23,7 @@ class Names:
         self._include = [Pattern.parse(text) for text in include]
         self._exclude = [Pattern.parse(text) for text in exclude]
         self._fields = {pattern.field for pattern in (*self._include, *self._exclude)}
+        self.filters = bool(self._fields)
         self.filters_cgroups = not self._fields.isdisjoint(CGROUP_FIELDS)
         self.cgroup_ids: CgroupIds | None = None  # set by a sampler whose samples have them
         self.unchecked = 0  # threads left out because `exclude` might have meant them
@@ -65,7 +66,7 @@ class Names:
 
     def admits(self, thread: Thread, guessed: Sequence[str] = ()) -> bool:
         """In doubt, a thread is excluded."""
-        if not self._fields:
+        if not self.filters:
             return True
         whole = self.proc.whole_names(thread.pid, thread.process) if is_cut(thread.process) else []
         if self._include and not any(one.matches(thread, whole or ()) for one in self._include):

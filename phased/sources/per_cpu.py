@@ -9,6 +9,7 @@ from asyncio import AbstractEventLoop
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from phased.batch import Batch
 from phased.errors import PhasedError
 from phased.perf import abi
 from phased.perf.abi import Flag
@@ -18,6 +19,7 @@ from phased.perf.pmu import core_types, parse_cpus
 from phased.perf.procfs import read_small
 from phased.perf.ring import Ring
 from phased.sources.cpu_decoder import SAMPLE_TYPE, Cpu, CpuDecoder
+from phased.sources.cpu_grid import CpuGrid
 from phased.sources.live import LiveSource, hung_up
 from phased.sources.names import Names
 
@@ -88,6 +90,13 @@ class PerCpu(LiveSource):
         while self._opened:
             self._opened.popitem()[1].close()
 
+    def sample_cpus(self) -> Batch:
+        """From now on, each poll also refills this batch with a sample of every CPU."""
+        self._grid = CpuGrid(self.batch.events, os.sysconf("SC_NPROCESSORS_CONF"))
+        self._windows.sum_by_cpu(self._grid.totals)
+        self._upkeep()
+        return self._grid.batch
+
     def _make_decoder(self) -> CpuDecoder:
         return CpuDecoder(self._windows, self._names.cgroup_ids)
 
@@ -131,6 +140,8 @@ class PerCpu(LiveSource):
                 if place.cpu not in self._failing:
                     log.warning("cannot sample CPU %d yet: %s", place.cpu, explain_limit(error))
                 self._failing.add(place.cpu)
+        if self._grid:
+            self._grid.watch({place.cpu for place in self._opened})
 
     def _open(self, place: Place) -> None:
         target = {"cpu": place.cpu} | ({} if place.cgroup is None else {"cgroup": place.cgroup})

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from phased.traces.counters import stream_counters
 from phased.traces.trace import Block, Change
 
 _CAPACITY = 1024  # rows; also the most changes of thread in one batch
-_SHORTEST_WAIT_NS = 1_000_000  # ticks that would come sooner share a batch
-_LONGEST_WAIT_NS = 100_000_000  # a longer pause is filled with empty batches
+SHORTEST_WAIT_NS = 1_000_000  # ticks that would come sooner share a batch
+LONGEST_WAIT_NS = 100_000_000  # a longer pause is filled with empty batches
 _END_OF_TIME_NS = (1 << 63) - 1
 _SPEEDS = (1e-3, 1e9)
 
@@ -35,6 +36,7 @@ class Replay(Source):
         self._speed = speed
         self._block: Block
         self._row = 0  # the next one in the block
+        self._now_ns = 0  # on the file's clock
         self._changes: deque[Change] = deque()  # those of the block still to come
         # Ticks that share a batch may use one of the file's slots for two threads, so the batch
         # has slots of its own, and a thread's end is announced a batch after its last sample.
@@ -49,11 +51,7 @@ class Replay(Source):
             self.recorded = stream.recorded  # only a recording may default to `utilization`
             self.top_hz = stream.top_hz
             self.batch = Batch(stream.events, _CAPACITY)
-            self._blocks = stream.blocks
-            if not self._next_block():
-                raise PhasedError(f"{stream.file} has no samples.")
-            self._now_ns = int(self._block.tick_ns[0])  # on the file's clock
-            self._stack = stack.pop_all()
+            self._begin(stream.file, stream.blocks, stack)
 
     def poll(self) -> int:
         if self._failure:
@@ -68,8 +66,8 @@ class Replay(Source):
 
         self._budget = _CAPACITY
         try:
-            while not self.finished and self._drain_block():
-                self.finished = not self._next_block()
+            while not self.finished and self._drain_block() and self._next_block():
+                pass
         except PhasedError as error:
             self._failure = error  # the samples before the damage go out first
         batch.end_ns[: batch.size] = time.time_ns()
@@ -78,14 +76,24 @@ class Replay(Source):
     def close(self) -> None:
         self._stack.close()
 
+    def _begin(self, file: str, blocks: Iterator[Block], stack: ExitStack) -> None:
+        self._blocks = blocks
+        if not self._next_block():
+            raise PhasedError(f"{file} has no samples.")
+        self._now_ns = int(self._block.tick_ns[0])
+        self._stack = stack.pop_all()
+
     def _next_block(self) -> bool:
-        """Move on to the next block that has samples, keeping the changes on the way."""
-        for block in self._blocks:
-            self._changes += block.changes
-            if len(block.slot):
-                self._block, self._row = block, 0
-                return True
-        return False
+        """Move on to the next block that has samples, if there is one."""
+        self.finished = not any(map(self._take, self._blocks))
+        return not self.finished
+
+    def _take(self, block: Block) -> bool:
+        """Keep its changes, and return whether it has samples."""
+        self._changes += block.changes
+        if len(block.slot):
+            self._block, self._row = block, 0
+        return len(block.slot) > 0
 
     def _drain_block(self) -> bool:
         """Deliver what is due and fits. Returns whether the block is used up."""
@@ -134,7 +142,10 @@ class Replay(Source):
         ahead_ns = int(self._block.tick_ns[self._row]) - self._now_ns
         if ahead_ns <= 0:
             return 0  # what is due did not fit
-        step_ns = max(ahead_ns, _SHORTEST_WAIT_NS * self._speed)
-        step_ns = math.ceil(min(step_ns, _LONGEST_WAIT_NS * self._speed))
-        self._now_ns = min(self._now_ns + step_ns, _END_OF_TIME_NS)
+        step_ns = max(ahead_ns, SHORTEST_WAIT_NS * self._speed)
+        step_ns = math.ceil(min(step_ns, LONGEST_WAIT_NS * self._speed))
+        self._advance_to(self._now_ns + step_ns)
         return round(step_ns / self._speed)
+
+    def _advance_to(self, time_ns: int) -> None:
+        self._now_ns = min(time_ns, _END_OF_TIME_NS)

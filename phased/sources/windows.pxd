@@ -20,19 +20,19 @@ cdef class Window:
 @cython.final
 cdef class Windows:
     cdef readonly object batch
-    cdef readonly long long lost, gaps, evicted
+    cdef readonly long long lost, gaps, evicted, gap_ns
     cdef readonly bint has_counted
     cdef public bint withholding
     cdef object _names
-    cdef bint _filters_cgroups
+    cdef bint _filters, _filters_cgroups, _sums_cpus
     cdef unsigned int _unproven
     cdef dict _by_tid
     cdef list _by_slot, _free, _open, _ended
     cdef int _events, _capacity, _own_pid, _kthreadd
-    cdef long long _gap_ns, _swept_ns
+    cdef long long _swept_ns
     cdef Int32s _slots, _cpus
     cdef Int64s _ends
-    cdef DoubleRows _counts
+    cdef DoubleRows _counts, _by_cpu
 
     cdef void charge(
         self,
@@ -49,6 +49,7 @@ cdef class Windows:
     cpdef void begin(self, int pid, int tid, long long time_ns, int parent, str comm)
     cpdef void end(self, int tid)
     cpdef bint flush(self, long long now_ns, long long unix_offset_ns)
+    cdef void _charge_cpu(self, int cpu, long long cpu_ns, Meter meter)
     cdef Window _window(self, int pid, int tid, long long time_ns)
     cdef Window _replace(self, int pid, int tid, long long time_ns)
     cdef void _forked(self, Ring ring, long long time_ns)

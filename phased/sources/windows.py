@@ -8,10 +8,12 @@ import os
 from collections import Counter
 
 import cython
+import numpy as np
 from cython.cimports.libc.math import NAN
 from cython.cimports.phased.perf.layout import RUNNING, PerEvent
 from cython.cimports.phased.perf.meter import Meter
 from cython.cimports.phased.perf.ring import Ring
+from numpy.typing import NDArray
 
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
 from phased.perf import abi
@@ -72,7 +74,8 @@ class Windows:
         self._events = len(events)
         self._capacity = capacity
         self._names = names
-        self._filters_cgroups = names.filters_cgroups
+        self._filters, self._filters_cgroups = names.filters, names.filters_cgroups
+        self._sums_cpus = False
         self._own_pid = os.getpid()
         stat = names.proc.stat(_KTHREADD, _KTHREADD)
         self._kthreadd = _KTHREADD if stat and stat.is_kernel else -1
@@ -84,8 +87,12 @@ class Windows:
         self._free: list[int] = []
         self._open: list[Window] = []
         self._ended: list[int] = []
-        self._gap_ns = self._swept_ns = 0
+        self.gap_ns = self._swept_ns = 0
         self.lost = self.gaps = self.evicted = 0
+
+    def sum_by_cpu(self, totals: NDArray[np.float64]) -> None:
+        """From now on, add the slices of reported threads to their CPU's row of a `CpuGrid`."""
+        self._by_cpu, self._sums_cpus = totals, True
 
     def charge(
         self,
@@ -112,6 +119,8 @@ class Windows:
             self._open.append(window)
         window.cpu, window.last_ns, window.cgroup_id = cpu, time_ns, cgroup_id
         window.cpu_ns += cpu_ns
+        if self._sums_cpus and (window.admitted or not self._filters):
+            self._charge_cpu(cpu, cpu_ns, meter)
         if meter is None:
             self.gaps += self._events > 0
             return
@@ -137,7 +146,7 @@ class Windows:
     def gap(self, time_ns: cython.longlong) -> cython.void:
         """Records up to this time are lost: any thread may have run unseen."""
         self.gaps += 1
-        self._gap_ns = max(self._gap_ns, time_ns)
+        self.gap_ns = max(self.gap_ns, time_ns)
 
     def begin(
         self,
@@ -217,6 +226,20 @@ class Windows:
                     spent[window.pid] += window.spent_ns
                 window.spent_ns = 0
         return [pid for pid, cpu_ns in spent.most_common() if cpu_ns >= least_ns]
+
+    def _charge_cpu(
+        self, cpu: cython.int, cpu_ns: cython.longlong, meter: Meter | None
+    ) -> cython.void:
+        event: cython.int
+        if cpu >= self._by_cpu.shape[0]:
+            return
+        self._by_cpu[cpu, 0] += cpu_ns
+        if meter is not None and not self.withholding:
+            self._by_cpu[cpu, 1] += meter.delta(RUNNING)
+            for event in range(self._events):
+                self._by_cpu[cpu, 2 + event] += (
+                    NAN if self._unproven >> event & 1 else meter.count(event)
+                )
 
     def _window(self, pid: cython.int, tid: cython.int, time_ns: cython.longlong) -> Window:
         window: Window | None = self._by_tid.get(tid)
@@ -307,7 +330,7 @@ class Windows:
     ) -> cython.void:
         event: cython.int
         wall_ns: cython.double = max(end_ns - window.start_ns, window.cpu_ns)
-        if window.start_ns < self._gap_ns and window.cpu_ns < 0.95 * wall_ns:
+        if window.start_ns < self.gap_ns and window.cpu_ns < 0.95 * wall_ns:
             wall_ns = NAN  # it may have run, unseen, for the rest of that time
         scale: cython.double = 1
         self.has_counted |= window.running_ns > 0

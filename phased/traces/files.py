@@ -44,7 +44,13 @@ def peek(stream: BinaryIO, size: int) -> tuple[bytes, BinaryIO]:
     start = stream.read(size)
     again = io.BytesIO(start)
     rest = cast(io.BufferedIOBase, stream)
-    return start, _stream(lambda buffer: again.readinto(buffer) or rest.readinto(buffer))
+
+    def fill(buffer: memoryview) -> int:
+        data = again.read(len(buffer)) or rest.read1(len(buffer))  # no more than a pipe has
+        buffer[: len(data)] = data
+        return len(data)
+
+    return start, _stream(fill)
 
 
 def _open(path: str | Path, stack: ExitStack) -> BinaryIO:

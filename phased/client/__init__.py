@@ -1,0 +1,33 @@
+"""The subscriber's library: a daemon's checked, fresh forecasts, as events and as a table.
+
+async with Client("mqtt://localhost") as client:
+    async for event in client:
+        ...
+"""
+
+from phased.client.connection import Client
+from phased.client.table import Disconnected, Ended, Event, Rejected
+from phased.publish.messages import (
+    Counts,
+    CpuForecast,
+    CpuForecasts,
+    Forecasts,
+    Status,
+    ThreadForecast,
+    Workload,
+)
+
+__all__ = [
+    "Client",
+    "Counts",
+    "CpuForecast",
+    "CpuForecasts",
+    "Disconnected",
+    "Ended",
+    "Event",
+    "Forecasts",
+    "Rejected",
+    "Status",
+    "ThreadForecast",
+    "Workload",
+]
