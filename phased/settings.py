@@ -91,6 +91,9 @@ class Settings:
     horizon: int = _setting(
         1, values.number(int, 1, MAX_HORIZON), "K", "Forecast the mean of the next K samples."
     )
+    cpu_horizon: int = _setting(
+        3, values.number(int, 1, MAX_HORIZON), "K", "The same for CPUs. Default: 3."
+    )
     listen: tuple[str, int] | None = _setting(
         ("127.0.0.1", 10910),
         values.or_off(values.address),

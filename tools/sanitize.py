@@ -20,6 +20,8 @@ TESTS = [
     "tests/e2e/test_sampling.py::test_children_are_followed_through_exec_and_strangers_are_not",
     "tests/e2e/test_faults.py::test_names_stay_text",
     "tests/top/test_board.py",
+    "tests/govern/test_governor.py",
+    "tests/govern/test_simulate.py::test_each_cpu_of_a_file_has_a_policy_of_its_own",
 ]
 # A run in which this goes unnoticed proves nothing.
 CANARY = "import ctypes; ctypes.memset(ctypes.create_string_buffer(999), 0, 1000)"

@@ -1,9 +1,4 @@
-"""The subscriber's library: a daemon's checked, fresh forecasts, as events and as a table.
-
-async with Client("mqtt://localhost") as client:
-    async for event in client:
-        ...
-"""
+"""The subscriber's library: a daemon's checked, fresh forecasts, as events and as a table."""
 
 from phased.client.connection import Client
 from phased.client.table import Disconnected, Ended, Event, Rejected

@@ -139,6 +139,13 @@ class Client:
             await asyncio.wait_for(self._link.tried.wait(), timeout)
         return self.connected
 
+    async def changed(self, timeout: float | None = None) -> None:
+        """Wait for the next event, for a reader of the table alone."""
+        self._news.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._news.wait()
+
     async def __aenter__(self) -> Self:
         self._task = asyncio.create_task(self._link.run())
         self._task.add_done_callback(lambda _: self._news.set())

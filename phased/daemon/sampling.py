@@ -55,6 +55,7 @@ class Sampling:
             first.headline,
             _scales(self.forecasters),
             _scales(self.cpu_forecasters),
+            self.cpu_forecasters[0].horizon if self.cpus else 0,
         )
 
 
@@ -94,7 +95,7 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
                 batch,
                 metric,
                 headline=settings.predictor,
-                horizon=settings.horizon,
+                horizon=settings.horizon if batch is source.batch else settings.cpu_horizon,
                 budget=settings.predictor_memory << 20,
                 top_hz=source.top_hz,
             )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 WRITE_SECONDS = 1e-4  # what a write costs besides the hardware's part: a kworker, and MSR calls
 _PAYBACK = 20  # a change's size times the time since the last must be this many prices
+_LEAST_SIZE = 0.05  # a tiny step may stand for all of turbo
 DRAW_SECONDS = 0.03  # long enough for threads that share a CPU to meet the same draw
 
 
@@ -28,9 +29,8 @@ class Clock:
 
     def request(self, speed: float, now: float) -> float:
         """Returns the cap. One is held until it has paid for itself, but is lifted at once."""
-        if speed != self.cap and (
-            speed == 1 or abs(speed - self.cap) * (now - self._changed_at) >= _PAYBACK * self._price
-        ):
+        worth = max(abs(speed - self.cap), _LEAST_SIZE) * (now - self._changed_at)
+        if speed != self.cap and (speed == 1 or worth >= _PAYBACK * self._price):
             self.cap, self._changed_at = speed, now
             self.spent += self._price
         return self.cap

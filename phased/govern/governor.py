@@ -19,6 +19,7 @@ MAX_POLICIES = 1024  # at about 70 KiB each; the one that has waited longest for
 # Shares of a CPU.
 _NEGLIGIBLE = 0.01  # a thread that runs less has no say
 _BUSY = 0.5  # a clock is capped only while one of its CPUs is this busy
+_LEAST_RATE, _MOST_RATE = 1e-4, 1e4  # beyond these, a ratio of counts is nonsense
 # Seconds.
 _LATE = 0.03  # a thread whose sample is this overdue has gone to sleep
 _EXPECTED = 0.2  # but it may be back for this long, and holds the cap up
@@ -148,16 +149,7 @@ class Governor:
         request.clock = clock = self._clocks.get(domain) or self._make_clock(domain)
         request.spent, before = clock.spent, self._requests.get(row.tid)
         overhead = clock.spent - before.spent if before and before.clock is clock else 0
-        speed = ipc = waiting = math.nan
-        if (counts := row.counts) and counts.cycles > 0:
-            if row.cpu_ns:
-                speed = 1e6 * counts.cycles / row.cpu_ns / domain.khz
-            if counts.instructions:
-                ipc = counts.instructions / counts.cycles
-                if counts.stall_cycles is not None:
-                    waiting = counts.stall_cycles / counts.instructions / speed
-                elif counts.misses is not None:
-                    waiting = MISS_CYCLES * counts.misses / counts.instructions
+        speed, ipc, waiting = _rates(row, domain.khz)
         sample = Sample(
             (row.cpu_ns or PERIOD_NS) / 1e9,
             request.load,
@@ -169,6 +161,7 @@ class Governor:
             clock.steps,
             overhead * request.load,
             clock.chance(now),
+            row.counts is not None and row.counts.stall_cycles is not None,
         )
         request.speed = self._policy((row.tid, domain.khz)).decide(sample)
 
@@ -190,3 +183,20 @@ class Governor:
     def _retire(self, key: tuple[int, int]) -> None:
         if isinstance(policy := self._policies.pop(key, None), Measuring):
             self._past.add(policy)
+
+
+def _rates(row: ThreadForecast, khz: int) -> tuple[float, float, float]:
+    """A `Sample`'s speed, IPC and waiting."""
+    if not (counts := row.counts):
+        return math.nan, math.nan, math.nan
+    speed = _ratio(1e6 * counts.cycles, row.cpu_ns * khz)
+    if counts.stall_cycles is not None:
+        blamed = counts.stall_cycles / speed
+    else:
+        blamed = math.nan if counts.misses is None else MISS_CYCLES * counts.misses
+    instructions = counts.instructions or 0
+    return speed, _ratio(instructions, counts.cycles), _ratio(blamed, instructions, least=0)
+
+
+def _ratio(above: float, below: float, least: float = _LEAST_RATE) -> float:
+    return above / below if below > 0 and least <= above / below <= _MOST_RATE else math.nan

@@ -115,11 +115,16 @@ class Measuring:
         stalls = self._stalls
         waiting = waiting if waiting >= 0 else 0
         pace: cython.double = sample.ipc * share  # instructions in a cycle of the reference
-        baseline.expect(waiting)
+        moved: cython.double = share - self._usual
+        probed: cython.bint = self._episode > 0 and fabs(moved) > _NOTICEABLE
+        probed &= moved * (self._target - self._usual) > 0
+        # How stalled cycles follow the clock is the very question, so they explain no probe.
+        direct: cython.bint = sample.direct
+        waiting = baseline.waiting if direct and probed else waiting
+        baseline.expect(baseline.waiting if direct else waiting)
         ipc: cython.double = baseline.expected
         stalls.locate(ipc, waiting)
-        moved: cython.double = share - self._usual
-        if self._episode and fabs(moved) > _NOTICEABLE and moved * (self._target - self._usual) > 0:
+        if probed:
             self._measure(stalls, log(pace / ipc), moved)  # and the baseline sees what it expected
         else:
             stalls.locate(pace * _duration(stalls.mean, share), waiting)

@@ -29,6 +29,7 @@ class Sample(Struct, gc=False):
     steps: Sequence[float]  # the speeds to choose from, ascending to 1
     overhead: float  # seconds lost to changes of the cap, at their assumed price
     chance: float  # random, from 0 to 1, and the same for all threads on the clock
+    direct: bool = False  # whether `waiting` is from a count of stalled cycles, and not of misses
 
 
 class Policy(Protocol):

@@ -28,7 +28,7 @@ _ALLOWANCE = cython.declare(cython.double, 0.7)  # in standard errors, as are th
 _MOST_SURPRISE = cython.declare(cython.double, 3)
 _ALARM = cython.declare(cython.double, 2.5)
 _ALARM_FORGETS = cython.declare(cython.double, 0.125)  # of what is known, at each further probe
-_SECOND_FORGETS = cython.declare(cython.double, 0.00125)  # and for each second of CPU time
+_SECOND_FORGETS = cython.declare(cython.double, 0.003)  # and for each second of CPU time
 
 
 @functools.cache

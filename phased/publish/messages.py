@@ -49,6 +49,7 @@ class Status(Struct):
     predictor: str
     metrics: dict[str, Scale]  # of the threads
     cpu_metrics: dict[str, Scale] = {}
+    cpu_horizon: int = 0  # 0 without `cpu_metrics`
 
 
 class Counts(Struct, gc=False, omit_defaults=True):

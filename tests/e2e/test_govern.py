@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -11,28 +12,37 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from phased.evaluation.machine import Work
 from phased.govern import controller as govern
 from phased.govern.limits import Limits
 from phased.publish.broker import Broker
 from phased.settings import Settings
 from tools.machines.cpufreq import Controller, Policy
 from tools.machines.server import wait_for
+from tools.machines.simulated import Core, Feed
 
 TOP, ORIGINAL, CAPPED = 3_000_000, 2_700_000, 1_500_000
 FORECASTS = "phased/box/forecast/stall"
 
 
 class Rig:
-    """CPUs 0 and 1 share a policy, as do 2 and 3, without a table; 4 is offline; 5 is idle."""
+    """CPUs 0 and 1 share a policy, as do 2 and 3, without a table; 4 is offline; 5 is idle.
+
+    The budget is so large that a busy policy stays at its lowest frequency, stalled or not.
+    """
 
     def __init__(self, folder, broker, daemon, cleanup):
         self.sysfs, self.run_dir, self.broker = folder / "sys", folder / "run", broker
         self._daemon, self._cleanup = daemon, cleanup
-        self.shared = Policy(self.sysfs, [0, 1], scaling_max_freq=ORIGINAL)
-        self.tableless = Policy(self.sysfs, [2, 3], (), 4_000_000, affected_cpus=2)
-        self.offline, self.idle = Policy(self.sysfs, [4]), Policy(self.sysfs, [5])
+        self.shared = Policy(self.sysfs, [0, 1], scaling_max_freq=ORIGINAL, scaling_min_freq=CAPPED)
+        self.tableless = Policy(
+            self.sysfs, [2, 3], (), 4_000_000, affected_cpus=2, scaling_min_freq=3_000_000
+        )
+        self.offline = Policy(self.sysfs, [4], scaling_min_freq=CAPPED)
+        self.idle = Policy(self.sysfs, [5])
         self.offline.go_offline()
         self.trace = folder / "stalled.csv"  # CPU 0, stalled 90% of the time, at an IPC of 0.1
         self.trace.write_text("instructions,cycles,cache-misses\n" + "100,1000,9\n" * 20_000)
@@ -42,7 +52,7 @@ class Rig:
         return self._daemon(*common, "--metric", metric, *arguments)
 
     def controller(self, *arguments, wait=True, **options):
-        common = ["--mqtt", self.broker.url, "--host", "box"]
+        common = ["--mqtt", self.broker.url, "--host", "box", "--slowdown", 100]
         child = Controller(self.sysfs, self.run_dir, *common, *arguments, **options)
         self._cleanup.callback(child.close)
         return child.start(wait)
@@ -70,29 +80,25 @@ def rig(tmp_path, mosquitto, daemon, cleanup):
     return Rig(tmp_path, mosquitto, daemon, cleanup)
 
 
-@pytest.mark.parametrize("apply", [True, False])
-def test_a_real_trace_gets_the_frequencies_that_its_forecasts_call_for(rig, data, subscribe, apply):
+def test_without_apply_it_shows_the_frequencies_that_the_forecasts_call_for(rig, data, subscribe):
     rig.trace = data / "ipc/spec-perlbench-0.csv"
-    table = range(1_000_000, TOP + 1, 50_000)
+    table = range(CAPPED, TOP + 1, 50_000)
     rig.shared.write("scaling_available_frequencies", " ".join(map(str, table)))
     rig.shared.write("scaling_max_freq", TOP)
-    listener = subscribe(rig.broker, FORECASTS)
-    controller = rig.controller("--slowdown", 20, *["--apply"] * apply)
+    written, listener = rig.shared.file.stat().st_mtime_ns, subscribe(rig.broker, FORECASTS)
+    controller = rig.controller("--slowdown", 20)
     rig.daemon()
-    written = []
 
     def caps():
-        written.append(rig.shared.limit)
         lines = [line.split() for line in controller.stdout.splitlines() if line.endswith("%")]
-        seen = written if apply else [1000 * int(words[2]) for words in lines]
-        return [khz for khz, _ in itertools.groupby(khz for khz in seen if khz != TOP)]
+        return [khz for khz, _ in itertools.groupby(1000 * int(words[2]) for words in lines)]
 
     controller.until(lambda: len(caps()) >= 15, "decisions")
     assert controller.stop() == 0
     stalls = [t["forecast"] for m in listener.messages for t in m.json()["threads"]]
     wanted = (min(f for f in table if (1 - s) * TOP / f + s <= 1.2) for s in stalls)
     assert all(khz in wanted for khz in caps())  # in order, since `in` uses the generator up
-    assert (set(written) != {TOP}, rig.run_dir.exists(), written[-1]) == (apply, apply, TOP)
+    assert (rig.shared.file.stat().st_mtime_ns, rig.run_dir.exists()) == (written, False)
 
 
 def test_every_kind_of_policy_is_capped_once_and_restored(rig):
@@ -116,7 +122,7 @@ def test_every_kind_of_policy_is_capped_once_and_restored(rig):
         time.sleep(0.2)
         return rig.tableless.file.stat().st_mtime_ns == before
 
-    controller.until(lambda: limits() == [2_400_000, 3_000_000, TOP, TOP], "the caps")
+    controller.until(lambda: limits() == [CAPPED, 3_000_000, TOP, TOP], "the caps")
     controller.until(unwritten, "twenty forecasts without a write")
     rig.offline.come_online()
     controller.until(lambda: rig.offline.limit == CAPPED, "the new CPU's cap")
@@ -133,6 +139,46 @@ def test_the_limits_come_back_on_exit(rig, name):
     rig.expect(controller, CAPPED)
     controller.process.send_signal(number)
     assert (controller.wait(), rig.is_clean()) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["SIGUSR1", "SIGALRM", "SIGXCPU", "SIGRTMIN", "SIGABRT", "SIGSEGV", "SIGBUS", "SIGSYS"]
+)
+def test_the_limits_come_back_at_any_other_fatal_signal(rig, name):
+    rig.daemon()
+    controller = rig.controller(
+        "--apply", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    )
+    rig.expect(controller, CAPPED)
+    controller.process.send_signal(signal.Signals[name])
+    assert (controller.wait(), rig.is_clean()) == (-signal.Signals[name], True)
+
+
+def test_the_limits_come_back_after_a_real_fault(rig):
+    script = f"""
+import ctypes, pathlib, resource
+from phased.govern import rescue, saved
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+with saved.locked(pathlib.Path("{rig.run_dir}")) as originals:
+    originals.put(pathlib.Path("{rig.shared.path}"), {ORIGINAL})
+    rescue.arm(originals.folder)
+    ctypes.string_at(8)
+"""
+    rig.shared.write("scaling_max_freq", CAPPED)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, rig.is_clean()) == (-signal.SIGSEGV, True)
+    assert "Segmentation fault" in done.stderr
+
+
+def test_a_protected_process_is_never_slowed(rig):
+    rig.trace = rig.trace.with_name("pipe")
+    work = Work(*np.full((4, 9000), [[0.01], [1], [0.009], [0.9]]))
+    cores = [Core(0, work, rig.shared, name="batch"), Core(5, work, rig.idle, name="not-to-slow")]
+    controller = rig.controller("--apply", "--protect", "not-to-*")
+    with Feed(rig.trace, cores, 80):
+        rig.daemon()
+        controller.until(lambda: cores[0].machine.changes >= 10, "caps on the other policy")
+    assert cores[1].machine.changes == 0
 
 
 def test_the_limits_come_back_while_anything_is_away_and_the_caps_after_it(rig):
@@ -257,13 +303,17 @@ def test_utilization_is_refused(rig):
     assert "utilization is no stand-in" in controller.stderr
 
 
-def test_a_replay_does_not_cap_real_cpus(rig, caplog, capsys):
+def test_a_replay_does_not_cap_real_cpus(rig, caplog, capsys, monkeypatch):
+    monkeypatch.setattr("phased.cpufreq.is_real", lambda _: True)
+
     async def serve():
-        limits = Limits(rig.sysfs, 0.1, None, time.monotonic())
+        limits = Limits(rig.sysfs, None, time.monotonic())
         broker = Broker(Settings(mqtt=rig.broker.url))
-        task = asyncio.create_task(govern._serve(broker, "box", limits, live_only=True))
+        task = asyncio.create_task(
+            govern._serve(broker, "box", limits, govern.Options(1, True), None)
+        )
         await asyncio.to_thread(wait_for, lambda: "replaying a file" in caplog.text)
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(0.5)
         task.cancel()
 
     rig.daemon()

@@ -1,5 +1,6 @@
 """The unit under a real systemd, on a real kernel's acpi-cpufreq, in an emulated machine."""
 
+import platform
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from tools.machines.cache import CACHE, PROJECT, cached, digest
 from tools.machines.guest import Guest, kernel, precompile, python_version, system
 
 HERE = Path(__file__).with_name("guest")
-LIBRARIES = ("msgspec", "numpy", "paho-mqtt", "typer")  # the controller needs no compiled module
+LIBRARIES = ("msgspec", "numpy", "paho-mqtt", "prometheus-client", "typer")
 TOP, CAPPED = 3_000_000, 1_500_000
 
 pytestmark = pytest.mark.timeout(600)
@@ -62,9 +63,9 @@ def booted(tmp_path_factory):
     root, own = system("amd64", "systemd", "mosquitto"), tmp_path_factory.mktemp("guest")
     version = python_version(root)
     site = f"usr/local/lib/python{version}/dist-packages"
-    shutil.copytree(
-        PROJECT / "phased", own / site / "phased", ignore=shutil.ignore_patterns("*.so")
-    )
+    if version != "{}.{}".format(*sys.version_info) or platform.machine() != "x86_64":
+        raise Unavailable(f"the guest needs modules that are compiled for its Python {version}")
+    shutil.copytree(PROJECT / "phased", own / site / "phased")
     shutil.copytree(PROJECT / "systemd", own / "etc/systemd/system")
     shutil.copy(HERE / "forecaster.py", own)
     shutil.copy(driver(), own / "driver.ko")
@@ -83,7 +84,10 @@ def booted(tmp_path_factory):
             # An emulated CPU on a busy host can stand still for longer than the watchdog allows.
             mkdir /etc/systemd/system/phased-govern.service.d
             cd /etc/systemd/system/phased-govern.service.d
-            printf '[Service]\\nWatchdogSec=60\\nRestart=no\\n' >test.conf
+            printf '[Service]\\nWatchdogSec=60\\nRestart=no\\nExecStart=\\n' >test.conf
+            # With this budget, a policy is at its lowest frequency whether or not it stalls.
+            echo 'ExecStart=/usr/local/bin/phased govern run --apply --slowdown 100' >>test.conf
+            echo 1500000 | tee /sys/devices/system/cpu/cpufreq/policy?/scaling_min_freq
             systemctl daemon-reload
             mosquitto -d
             python3 /forecaster.py &
@@ -108,8 +112,9 @@ def set_limit(guest, khz):
 def test_a_thermal_limit_passes_and_the_administrators_stays(guest):
     cooling = "/sys/devices/system/cpu/cpu0/firmware_node/thermal_cooling/cur_state"
     guest.run(f"echo 3 >{cooling}")  # 40% of the top frequency, for the whole package
-    guest.expect(800_000, 800_000)
-    guest.run(f"sleep 1.5; rm /tmp/go; sleep 1.5; echo 0 >{cooling}")
+    guest.run("sleep 1.5; rm /tmp/go; until ! ls /run/phased-govern/*; do sleep 0.2; done")
+    guest.expect(CAPPED, CAPPED)  # by the heat alone, and no lower than the floor
+    guest.run(f"sleep 1.5; echo 0 >{cooling}")
     guest.expect(TOP, TOP)
 
     guest.run("touch /tmp/go")
@@ -120,6 +125,21 @@ def test_a_thermal_limit_passes_and_the_administrators_stays(guest):
     guest.run("rm /tmp/go")
     guest.expect(2_400_000, TOP)
     set_limit(guest, TOP)
+
+
+def test_a_thermal_limit_that_is_there_at_the_start_does_not_stay(guest):
+    cooling = "/sys/devices/system/cpu/cpu0/firmware_node/thermal_cooling/cur_state"
+    guest.run(f"systemctl stop phased-govern; echo 1 >{cooling}")
+    guest.expect(2_400_000, 2_400_000)
+    guest.run(f"""
+        systemctl start phased-govern
+        until journalctl -u phased-govern | grep -q 'left alone'; do sleep 0.2; done
+        sleep 1; echo 0 >{cooling}
+    """)
+    guest.expect(CAPPED, CAPPED)
+    guest.run("systemctl stop phased-govern")
+    guest.expect(TOP, TOP)
+    assert "policies were capped" in guest.run("journalctl -u phased-govern")
 
 
 def test_a_cpu_that_goes_offline_capped_is_restored_when_it_returns(guest):

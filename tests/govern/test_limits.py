@@ -6,9 +6,10 @@ import pytest
 
 from phased import cpufreq
 from phased.errors import PhasedError
+from phased.govern.governor import Cap
 from phased.govern.limits import REVIEW, SETTLE, Limits
-from phased.govern.outlook import ANY_CPU
-from phased.govern.saved import Saved, locked
+from phased.govern.policy import choose
+from phased.govern.saved import Saved, locked, restore
 from tools.machines.cpufreq import Policy
 
 TOP = 3_000_000
@@ -27,8 +28,8 @@ def saved(tmp_path):
 
 @pytest.fixture
 def start(sysfs, saved, cleanup):
-    def start(saved=saved, budget=0.1):
-        limits = Limits(sysfs, budget, saved, 0)
+    def start(saved=saved):
+        limits = Limits(sysfs, saved, 0)
         cleanup.callback(limits._writes.close)
         return limits
 
@@ -49,21 +50,32 @@ def writes(monkeypatch, saved):
     return seen
 
 
+def follow(limits, stalls, now):
+    """Cap the CPUs' domains as a budget of 10% allows, if their stalls are these."""
+    caps = {}
+    for cpu, stall in stalls.items():
+        if domain := limits.domains.get(cpu):
+            speed = choose([khz / domain.khz for khz in domain.steps], stall, 0.1)
+            caps |= {domain: Cap(round(speed * domain.khz), stall)} if speed < 1 else {}
+    limits.follow(caps, now)
+
+
 def step(limits, stalls, now):
     limits.review(now)
-    limits.follow(stalls, now)
+    follow(limits, stalls, now)
 
 
-def test_each_policy_follows_the_least_stall_on_its_cpus(sysfs, start):
-    policies = [Policy(sysfs, [0, 1]), Policy(sysfs, [2, 3]), Policy(sysfs, [10])]
+def test_cpus_that_share_a_policy_or_a_core_are_one_domain(sysfs, start):
+    policies = [Policy(sysfs, [0, 1]), Policy(sysfs, [10])]
+    policies += [Policy(sysfs, [2], siblings="2-3"), Policy(sysfs, [3], (), 2_900_000, "2-3")]
     limits = start()
-    for stalls, expected in [
-        ({0: 0.9, 1: 0.65, 3: 0.9, 99: 0}, [2_400_000, 1_500_000, TOP]),
-        ({0: 0.9, 10: 0.5, ANY_CPU: 0.7}, [2_400_000, TOP, 2_700_000]),
-        ({ANY_CPU: 0.9}, [TOP, TOP, TOP]),
-    ]:
-        limits.follow(stalls, 0)
-        assert [policy.limit for policy in policies] == expected
+    assert {domain.cpus for domain in limits.domains.values()} == set(
+        map(frozenset, [(0, 1), (2, 3), (10,)])
+    )
+    follow(limits, {1: 0.65, 3: 0.9, 99: 0.9}, 0)
+    assert [policy.limit for policy in policies] == [2_400_000, TOP, 1_500_000, 1_500_000]
+    follow(limits, {}, 2)
+    assert limits.capped_seconds(5) == {"policy0": 2, "policy10": 0, "policy2": 2, "policy3": 2}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +98,7 @@ def test_caps_stay_within_the_hardware_and_the_administrators_limits(
 ):
     policy = Policy(sysfs, [0], **layout)
     original, limits = policy.limit, start()
-    limits.follow({0: stall}, 0)
+    follow(limits, {0: stall}, 0)
     assert policy.limit == khz
     limits.release(0)
     assert policy.limit == original
@@ -105,27 +117,80 @@ def test_without_a_place_to_save_it_only_prints(sysfs, start, writes, capsys):
     Policy(sysfs, [0])
     limits = start(None)
     for stalls in ({0: 0.9}, {0: 0.9}, {}):
-        limits.follow(stalls, 0)
+        follow(limits, stalls, 0)
     lines = [line.split(maxsplit=1)[1] for line in capsys.readouterr().out.splitlines()]
-    assert lines == ["policy0    1500 MHz  stall 90%", "policy0    3000 MHz  no forecast"]
+    assert lines == ["policy0    1500 MHz  stall 90%", "policy0    3000 MHz  no cap"]
     assert not writes
 
 
-def test_the_speed_is_that_of_the_limit_in_force(sysfs, start):
-    Policy(sysfs, [0, 1], scaling_max_freq=2_700_000)
-    for limits, speed in ((start(None), 0.9), (start(), 0.5)):
-        limits.follow({0: 0.9}, 0)
-        assert (limits.speed(1), limits.speed(ANY_CPU)) == (speed, 1)
+NO_TURBO = {"devices/system/cpu/intel_pstate/no_turbo": 1}
+TURBO_PCT = NO_TURBO | {"devices/system/cpu/intel_pstate/turbo_pct": 27}  # 6 of 23 P-states
+COOLING = {"class/thermal/cooling_device3/type": "Processor"}
+
+
+def write_files(sysfs, files):
+    for name, value in files.items():
+        (sysfs / name).parent.mkdir(parents=True, exist_ok=True)
+        (sysfs / name).write_text(f"{value}\n")
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize(
+    ("files", "layout", "restored"),
+    [
+        (NO_TURBO, {"top": 2_400_000}, cpufreq.NO_LIMIT),  # Linux 6.12 lowers cpuinfo_max_freq
+        (NO_TURBO, {"base_frequency": 2_400_000}, cpufreq.NO_LIMIT),  # and 6.1 does not
+        (NO_TURBO, {"base_frequency": 2_600_000}, 2_400_000),
+        (TURBO_PCT, {}, cpufreq.NO_LIMIT),
+        (TURBO_PCT, {"scaling_max_freq": 2_200_000}, 2_200_000),
+        ({"devices/system/cpu/cpufreq/boost": 0}, {"top": 2_400_000}, cpufreq.NO_LIMIT),
+        ({"devices/system/cpu/intel_pstate/max_perf_pct": 80}, {}, cpufreq.NO_LIMIT),
+        (COOLING | {"class/thermal/cooling_device3/cur_state": 0}, {}, 2_400_000),
+    ],
+)
+def test_a_limit_that_turbos_switch_has_lowered_is_not_made_permanent(
+    sysfs, start, saved, files, layout, restored, killed
+):
+    policy = Policy(sysfs, [0], **{"table": (), "scaling_max_freq": 2_400_000} | layout)
+    write_files(sysfs, files)
+    limits = start()
+    follow(limits, {0: 0.9}, 0)
+    assert policy.limit < 1_500_000
+    saved.restore() if killed else limits.release(0)
+    assert policy.limit == restored
+
+
+@pytest.mark.parametrize(
+    ("files", "end"),
+    [
+        (COOLING | {"class/thermal/cooling_device3/cur_state": 2}, 0),
+        ({"devices/system/cpu/cpufreq/policy0/bios_limit": 2_400_000}, TOP),
+        (NO_TURBO, 0),  # and nothing tells what the base frequency is
+    ],
+)
+def test_a_policy_is_left_alone_while_its_own_limit_is_hidden(sysfs, start, writes, files, end):
+    policy = Policy(sysfs, [0], (), scaling_max_freq=2_400_000)
+    write_files(sysfs, files)
+    limits = start()
+    for now in range(3):
+        step(limits, {0: 0.9}, now)
+    assert not writes
+    write_files(sysfs, {list(files)[-1]: end})
+    policy.write("scaling_max_freq", TOP)
+    for now in range(3, 5):
+        step(limits, {0: 0.9}, now)
+    limits.release(5)
+    assert writes == [1_500_000, TOP]
 
 
 @pytest.mark.parametrize("new", [800_000, 2_100_000, 2_400_000, 2_700_000])
 def test_the_administrators_new_limit_replaces_the_original(sysfs, start, saved, writes, new):
     policy = Policy(sysfs, [0], scaling_max_freq=2_400_000)
     limits = start()
-    limits.follow({0: 0.8}, 0)
-    assert writes.pop() == 2_100_000
+    follow(limits, {0: 0.8}, 0)
+    assert writes.pop() == 1_800_000
     policy.write("scaling_max_freq", new)
-    limits.follow({0: 0}, 0)  # at once, with no review in between
+    follow(limits, {0: 0}, 0)  # at once, with no review in between
     assert (policy.limit, saved.restore(), writes) == (new, {}, [])
     step(limits, {0: 0.9}, SETTLE)
     assert policy.limit == min(new, 1_500_000)
@@ -140,7 +205,7 @@ def test_a_write_on_the_heels_of_ours_is_not_taken_for_ours(sysfs, start, monkey
         patch.setattr(
             cpufreq, "set_limit", lambda *a: (set_limit(*a), policy.write(cpufreq.LIMIT, 2_700_000))
         )
-        limits.follow({0: 0.9}, 0)
+        follow(limits, {0: 0.9}, 0)
     step(limits, {}, 1)
     assert policy.limit == 2_700_000
 
@@ -148,7 +213,7 @@ def test_a_write_on_the_heels_of_ours_is_not_taken_for_ours(sysfs, start, monkey
 def test_a_raised_floor_lifts_the_cap_before_it_is_read(sysfs, start):
     policy = Policy(sysfs, [0])
     limits = start()
-    limits.follow({0: 0.9}, 0)
+    follow(limits, {0: 0.9}, 0)
     policy.write("scaling_min_freq", 2_400_000)
     step(limits, {0: 0.9}, 0)
     assert policy.limit == TOP
@@ -160,7 +225,9 @@ def test_a_thermal_limit_is_not_mistaken_for_the_administrators(sysfs, start, mo
     policy, read_text = Policy(sysfs, [0]), Path.read_text
     limits = start()
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "read_text", lambda p: "1800000" if p == policy.file else read_text(p))
+        patch.setattr(
+            Path, "read_text", lambda p, **_: "1800000" if p == policy.file else read_text(p)
+        )
         for now, stalls in enumerate([{}, {}, {0: 0.9}, {0: 0.9}, {}]):
             step(limits, stalls, now)
     assert policy.limit == TOP
@@ -180,8 +247,8 @@ def test_a_policy_that_was_offline_or_absent_is_taken_on(sysfs, start):
 
 def test_a_cap_left_on_an_offline_policy_passes_to_the_next_controller(sysfs, saved, start):
     policy = Policy(sysfs, [0])
-    limits = Limits(sysfs, 0.1, saved, 0)
-    limits.follow({0: 0.9}, 0)
+    limits = Limits(sysfs, saved, 0)
+    follow(limits, {0: 0.9}, 0)
     policy.go_offline()
     with pytest.raises(PhasedError, match="cannot restore the limit of policy0"):
         limits.close(0)
@@ -209,8 +276,8 @@ def test_a_cap_that_is_refused_gives_way_to_the_original(sysfs, start, monkeypat
 
     monkeypatch.setattr(cpufreq, "set_limit", picky)
     limits = start()
-    limits.follow({0: 0.9}, 0)
-    limits.follow({0: 0.65}, 0)
+    follow(limits, {0: 0.9}, 0)
+    follow(limits, {0: 0.65}, 0)
     assert policy.limit == TOP
 
 
@@ -230,7 +297,7 @@ def test_whatever_happens_the_administrators_limit_holds_and_comes_back(sysfs, s
         elif dice < 0.5:
             limits.review(now)
         else:
-            limits.follow({cpu: rng.random() for cpu in range(rng.randint(0, 2))}, now)
+            follow(limits, {cpu: rng.random() for cpu in range(rng.randint(0, 2))}, now)
         assert policy.limit <= wanted
     limits.review(now)
     if not online:
@@ -253,6 +320,14 @@ def test_a_damaged_record_is_named_and_the_others_are_restored(sysfs, saved, tex
     with pytest.raises(PhasedError, match=r"policy0\.json"):
         saved.restore()
     assert policy.limit == TOP
+
+
+def test_restore_does_not_report_success_for_a_mistyped_folder(tmp_path):
+    (tmp_path / "file").touch()
+    for wrong in (tmp_path / "rnu", tmp_path, tmp_path / "file"):
+        with pytest.raises(PhasedError, match="nothing was restored"):
+            restore(wrong)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
 def test_a_folder_that_others_can_write_to_is_refused(tmp_path):

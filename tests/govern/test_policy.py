@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from phased.batch import CPU_TIME, Batch
+from phased.evaluation.machine import SPEEDS
 from phased.forecast import PREDICTORS
-from phased.forecast.forecaster import Forecaster
-from phased.forecast.metrics import METRICS
-from phased.govern.model import SPEEDS
-from phased.govern.policy import choose, stall_from_ipc
+from phased.forecast.forecaster import Forecaster, metric_values
+from phased.forecast.metrics import METRICS, parse_metric
+from phased.govern.policy import choose
 
 TOP_HZ = 3e9
 
@@ -19,7 +19,10 @@ def test_the_choice_is_the_lowest_step_within_the_budget():
         steps = sorted(rng.sample(range(400, 4001), rng.randint(1, 12)))
         stall, budget = rng.uniform(0, 0.9), rng.uniform(0, 0.5)
         fitting = [f for f in steps if (1 - stall) * 4000 / f + stall <= 1 + budget]
-        assert choose(steps, 4000, stall, budget) == min(fitting, default=steps[-1])
+        assert (
+            choose([f / 4000 for f in steps], stall, budget)
+            == min(fitting, default=steps[-1]) / 4000
+        )
 
 
 @pytest.mark.parametrize(
@@ -27,7 +30,7 @@ def test_the_choice_is_the_lowest_step_within_the_budget():
     [(0.6, 0.1, 0.8), (0.9, 0.1, 0.5), (0, 0.1, 0.95), (0.9, 0, 1), (1, 0, 1), (1, 0.05, 0.7)],
 )
 def test_edges(stall, budget, speed):
-    assert choose(SPEEDS, 1, stall, budget) == speed
+    assert choose(SPEEDS, stall, budget) == speed
 
 
 def closed_loop(stalls, predictor, top_hz):
@@ -40,14 +43,14 @@ def closed_loop(stalls, predictor, top_hz):
         work = 0.01 * TOP_HZ / ((1 - stall) / speed + stall)  # as cycles at the top frequency
         batch.counts[0] = 1e7, 2 * work * (1 - stall), 0.01 * TOP_HZ * speed, work * stall / 100
         forecaster.update()
-        chosen.append(speed := choose(SPEEDS, 1, forecaster.forecast[0], 0.1))
+        chosen.append(speed := choose(SPEEDS, forecaster.forecast[0], 0.1))
     return chosen
 
 
 @pytest.mark.parametrize("predictor", PREDICTORS)
 @pytest.mark.parametrize("stall", [0.05, 0.33, 0.57, 0.68, 0.74, 0.83])
 def test_a_steady_thread_gets_one_frequency_whatever_the_controller_does(predictor, stall):
-    assert set(closed_loop([stall] * 300, predictor, [TOP_HZ])) == {choose(SPEEDS, 1, stall, 0.1)}
+    assert set(closed_loop([stall] * 300, predictor, [TOP_HZ])) == {choose(SPEEDS, stall, 0.1)}
 
 
 def test_without_the_correction_the_controller_would_chase_itself_down():
@@ -58,19 +61,16 @@ def test_without_the_correction_the_controller_would_chase_itself_down():
 @pytest.mark.parametrize("predictor", PREDICTORS)
 def test_phases_are_followed_as_if_the_frequency_had_never_moved(predictor):
     stalls = np.tile([0.05] * 4 + [0.74] * 3 + [0.33] * 2, 100)
-    right = np.array([choose(SPEEDS, 1, stall, 0.1) for stall in stalls])
+    right = np.array([choose(SPEEDS, stall, 0.1) for stall in stalls])
     chosen = np.array(closed_loop(stalls, predictor, [TOP_HZ]))
     expected = right[1:] if predictor != "last" else right[:-1]
     assert (chosen[:-1] == expected)[300:].all()
 
 
-@pytest.mark.parametrize("waiting", [0, 0.3, 1.4, 2.2, 6])
-def test_the_stall_from_ipc_does_not_move_with_the_speed(waiting):
-    """`waiting` is in cycles per instruction, at the top frequency."""
-    for speed in SPEEDS:
-        ipc = 1 / (1 + waiting * speed)
-        assert stall_from_ipc(ipc, speed) == pytest.approx(waiting / (1 + waiting))
-
-
-def test_a_high_ipc_is_no_stall_and_none_is_all_stall():
-    assert (stall_from_ipc(3.5, 0.7), stall_from_ipc(0, 0.7)) == (0, 1)
+@pytest.mark.parametrize("speed", SPEEDS)
+def test_counted_stall_cycles_give_the_same_stall_at_any_speed(speed):
+    events = (CPU_TIME, "cycles", "cache-misses", "cycle_activity.stalls_l3_miss")
+    seconds = 0.004 / speed + 0.006  # of work that stalls for 60% at the top
+    counts = [[1e9 * seconds, seconds * speed * TOP_HZ, 5, 0.006 * speed * TOP_HZ]]
+    metric = parse_metric("stall", events)
+    assert metric_values(metric, events, counts, 0, [TOP_HZ]) == pytest.approx([0.6])

@@ -65,6 +65,32 @@ def test_the_miss_event_follows_the_vendor(tmp_path, alias, event):
 
 
 @pytest.mark.parametrize(
+    ("alias", "pmus", "codes"),
+    [
+        ("x86,ven0000fam0006mod0055", {"cpu": {}}, [0x060006A3]),  # Skylake
+        (
+            "x86,ven0000fam0006mod0097",
+            {"cpu_atom": {"cpus": 8}, "cpu_core": {"cpus": 0}},
+            [0x434, 0x060006A3],
+        ),
+        ("x86,ven0000fam0006mod003F", {"cpu": {}}, None),  # Haswell
+        ("x86,ven0002fam0019mod0055", {"cpu": {}}, None),
+        ("aarch64", {"armv8_pmuv3_0": ARM}, [0x4005]),
+        ("aarch64", {"armv8_pmuv3_0": ARM, "armv8_pmuv3_1": {"cpus": 4}}, None),
+    ],
+)
+def test_stalled_cycles_are_counted_where_every_core_can(tmp_path, alias, pmus, codes):
+    (cpu := tmp_path / "devices/system/cpu").mkdir(parents=True)
+    (cpu / "modalias").write_text(f"cpu:type:{alias}:feature:,0000,0001\n")
+    for kind, (name, files) in enumerate(pmus.items(), 8):
+        add_pmu(tmp_path, name, kind, **files)
+    assert pmu.counts_stalls(tmp_path) == bool(codes)
+    if codes:
+        found = [encode("memory-stall-cycles", core, tmp_path) for core in core_types(tmp_path)]
+        assert [code.config for code in found] == codes
+
+
+@pytest.mark.parametrize(
     ("big", "little", "event"),
     [
         ("l2d_cache_refill ll_cache_miss_rd", "ll_cache_miss_rd", "ll_cache_miss_rd"),

@@ -33,6 +33,7 @@ def figures() -> Iterator[Figure]:
         yield timed("run --help", at_most=0.2)
         yield timed("doctor --listen off")
         yield timed("workload list")
+        Path("run").mkdir()
         yield timed("govern restore --run-dir run")
         for samples in (USUAL, 10 * USUAL):
             file = Path(f"{samples}.csv")

@@ -20,6 +20,7 @@ class Policy:
         cpus: Sequence[int],
         table: Sequence[int] = TABLE,
         top: int = TABLE[0],
+        siblings: str = "",
         **files: object,
     ) -> None:
         root = sysfs / "devices/system/cpu"
@@ -43,7 +44,8 @@ class Policy:
         for name, value in (contents | files).items():
             self.write(name, value)
         for cpu in cpus:
-            (root / f"cpu{cpu}").mkdir()
+            (root / f"cpu{cpu}/topology").mkdir(parents=True)
+            (root / f"cpu{cpu}/topology/thread_siblings_list").write_text(f"{siblings or cpu}\n")
             (root / f"cpu{cpu}/cpufreq").symlink_to(f"../cpufreq/{self.path.name}")
 
     @property
@@ -86,7 +88,7 @@ class Controller(Server):
         super().__init__(env={**inherited, **(env or {})}, **popen)
         (self.folder / "phased.toml").touch()
         own = ["--config", self.folder / "phased.toml", "--sysfs", sysfs, "--run-dir", run_dir]
-        self._arguments = [*own, *arguments]
+        self._arguments = [*own, "--listen", self.port, *arguments]
 
     def command(self) -> list[str]:
         return [sys.executable, "-m", "phased", "govern", "run", *map(str, self._arguments)]

@@ -1,4 +1,4 @@
-"""Stands in for the daemon in a guest without counters: both CPUs stall while /tmp/go exists."""
+"""Stands in for the daemon in a guest without counters: both CPUs are busy while /tmp/go exists."""
 
 import itertools
 import time
