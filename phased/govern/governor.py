@@ -85,6 +85,7 @@ class Governor:
         # By tid and limit: a thread is another on another kind of core.
         self._policies: OrderedDict[tuple[int, int], Policy] = OrderedDict()
         self._requests: dict[int, _Request] = {}  # by tid
+        self._sampled: set[Clock] = set()  # since the caps were last chosen
         self._past = Slowdown()  # of the policies that are gone
 
     def take(self, message: Forecasts, now: float) -> None:
@@ -133,8 +134,12 @@ class Governor:
         busy.difference_update(map(self._domains.get, spared))
         caps = {}
         for domain, clock in self._clocks.items():
-            if clock.request(fastest[domain].speed if domain in busy else 1, now) < 1:
+            speed = fastest[domain].speed if domain in busy else 1
+            if speed == 1 or clock in self._sampled:  # any other change would split a sample
+                clock.request(speed, now)
+            if clock.cap < 1:
                 caps[domain] = Cap(round(clock.cap * domain.khz), fastest[domain].stall)
+        self._sampled.clear()
         return caps
 
     def slowdown(self) -> Slowdown:
@@ -147,6 +152,7 @@ class Governor:
 
     def _decide(self, row: ThreadForecast, request: _Request, domain: Domain, now: float) -> None:
         request.clock = clock = self._clocks.get(domain) or self._make_clock(domain)
+        self._sampled.add(clock)
         request.spent, before = clock.spent, self._requests.get(row.tid)
         overhead = clock.spent - before.spent if before and before.clock is clock else 0
         speed, ipc, waiting = _rates(row, domain.khz)

@@ -126,6 +126,24 @@ def test_dear_changes_are_rare_and_paid_for(tmp_path, loop):
     assert core.slowdown < 0.11
 
 
+@pytest.mark.parametrize(("stalls", "least_saved"), [((0.85, 0.85), 0.25), ((0.85, 0), 0.05)])
+def test_threads_that_take_turns_on_a_cpu(tmp_path, stalls, least_saved):
+    policy = Policy(tmp_path / "sys", [0], ())
+    cores = [Core(tid, work(stall, seed=tid), policy) for tid, stall in enumerate(stalls)]
+    with locked(tmp_path / "run") as saved:
+        limits = Limits(tmp_path / "sys", saved, 0)
+        governor = Governor(limits.domains, lambda: Measuring(0.1), random.Random(1))
+        for tick in range(6000):
+            _, _, instructions, cycles, misses = cores[tick % 2].run()
+            found = message((tick % 2, 0, 0.5, 10, 20))
+            found.threads[0].counts = Counts(cycles, instructions, misses)
+            governor.take(found, tick / 100)
+            limits.follow(governor.caps(tick / 100), tick / 100)
+        limits.close(60)
+    assert max(core.slowdown for core in cores) < 0.105
+    assert cores[0].energy_saved > least_saved
+
+
 DOMAINS = {
     cpu: Domain(frozenset(cpus), TOP, (1_500_000, 2_400_000, TOP), 0)
     for cpus in ([0, 1], [2])
