@@ -10,7 +10,7 @@ RUN python3 -m venv /opt/phased && /opt/phased/bin/pip install --no-cache-dir .
 
 FROM ${BASE}
 COPY --from=build /opt/phased /opt/phased
-ENV PATH=/opt/phased/bin:$PATH PHASED_MODELS=/var/lib/phased/models
+ENV PATH=/opt/phased/bin:$PATH PHASED_MODELS=/var/lib/phased/models STATE_DIRECTORY=/var/lib/phased
 # It runs as root, because container runtimes give added capabilities to no other user.
 ENTRYPOINT ["phased"]
 CMD ["run"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 PERIOD_NS = 10_000_000
+BUSY_NS = 2_000_000  # of CPU time in a sample, from which a thread's program matters
 
 # Time is counted like any other event, in nanoseconds.
 CPU_TIME = "task-clock"
@@ -21,6 +22,7 @@ class Thread:
     comm: str
     process: str  # the name of the thread group's leader
     cgroup: str = ""
+    program: str = ""  # `NAME@UID#DIGEST`, if it is known
 
 
 class Batch:

@@ -81,9 +81,23 @@ class Settings:
     )
     predictor: str = _setting(
         DEFAULT_PREDICTOR,
-        values.choice(*PREDICTORS),
+        values.predictor,
         "P",
-        f"The headline forecast: {', '.join(PREDICTORS)}. Default: {DEFAULT_PREDICTOR}.",
+        f"The headline forecast: {', '.join(PREDICTORS)} or module:Class. "
+        f"Default: {DEFAULT_PREDICTOR}.",
+    )
+    predictors: tuple[str, ...] = _setting(
+        (), values.predictor, "P", "Run these beside the headline. Default: all four."
+    )
+    profiles: Path | bool | None = _setting(  # True is the default folder
+        True,
+        values.or_off(values.path),
+        "DIR",
+        "Where programs' histories are kept, or off. Default: $STATE_DIRECTORY/profiles, else "
+        "~/.local/state/phased/profiles.",
+    )
+    profile_limit: int = _setting(
+        32 << 20, values.size, "SIZE", "For profiles, in memory and on disk. Default: 32M."
     )
     max: tuple[tuple[str, float], ...] = _setting(
         (), values.maximum, "[M=]X", "The top of the first metric's 20 phases, or of metric M's."

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
+from phased.forecast import registry
 from phased.patterns import Pattern
 
 T = TypeVar("T")
@@ -68,6 +69,15 @@ def size(text: str) -> int:
     if value < 1 << 14:
         raise ValueError("give a size of at least 16K, such as 500M or 2G, or off.")
     return value
+
+
+def predictor(text: str) -> str:
+    """A user's class is loaded only by a command that forecasts."""
+    if text.lower() in registry.PREDICTORS:
+        return text.lower()
+    if ":" not in text and text not in (known := [*registry.PREDICTORS, *registry.installed()]):
+        raise ValueError(f"give one of {', '.join(known)}, or module:Class.{suggest(text, known)}")
+    return text
 
 
 def maximum(text: str) -> tuple[str, float]:

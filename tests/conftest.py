@@ -44,6 +44,13 @@ def forbid_skip(report):
     return report
 
 
+@pytest.fixture(autouse=True)
+def _own_state(monkeypatch, tmp_path_factory):
+    """No daemon of a test keeps its profiles in the user's home."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+    monkeypatch.delenv("STATE_DIRECTORY", raising=False)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real traces, with ipc/ and perf-stat/ in it."""

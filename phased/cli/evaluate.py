@@ -26,7 +26,9 @@ def evaluate(
     predictors: Annotated[
         list[str] | None,
         typer.Option(
-            "--predictor", metavar="P", help="last, table, smm or blend; repeatable. [default: all]"
+            "--predictor",
+            metavar="P",
+            help="last, table, smm, blend or module:Class; repeatable. [default: the four]",
         ),
     ] = None,
     maximum: Annotated[
@@ -40,6 +42,19 @@ def evaluate(
     horizon: Annotated[
         int, typer.Option(metavar="K", help="Forecast the mean of the next K samples.")
     ] = 1,
+    earlier: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="An earlier run of the program: learned, not scored. Repeatable."
+        ),
+    ] = None,
+    profiles: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="Use and add to the profiles stored there; off makes every series start cold.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     forecasts: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Write every sample's forecasts.")
@@ -52,10 +67,14 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score the predictors on recorded counters."""
-    from phased.errors import printable
+    from phased import values
+    from phased.errors import PhasedError, printable
+    from phased.evaluation.memory import Memory
     from phased.evaluation.report import check_output, evaluate_files, longest, write_forecasts
     from phased.evaluation.scoring import Settings
+    from phased.forecast.profiles import Profiles
     from phased.forecast.registry import PREDICTORS
+    from phased.traces.counters import read_each
 
     keep = 0
     if picture:
@@ -64,10 +83,29 @@ def evaluate(
         drawing.check_format(picture)
         keep = plot.MOST_SERIES
     for output in filter(None, (forecasts, picture)):
-        check_output(output, files)
+        check_output(output, [*files, *(earlier or ())])
 
     settings = Settings(metric, predictors or PREDICTORS, maximum, horizon)
-    report = evaluate_files(files, settings, None if forecasts else keep)
+    settings.check()
+    try:
+        folder = values.or_off(values.path)(profiles) if profiles else None
+    except ValueError as error:
+        raise PhasedError(f"--profiles cannot be '{printable(profiles or '')}': {error}") from None
+    memory = Memory(
+        [trace for _, trace in read_each(earlier or ())], sharing=bool(folder or not profiles)
+    )
+    if earlier and not memory.sharing:
+        raise PhasedError("--earlier needs profiles. Leave out --profiles off.")
+    if folder:
+        from phased import logs
+        from phased.profiles.store import Store
+
+        logs.start()
+        memory.stored = Profiles()
+        store = Store(folder, memory.stored)
+    report = evaluate_files(files, settings, None if forecasts else keep, memory)
+    if folder:
+        store.close()
     if forecasts:
         write_forecasts(report.runs, forecasts)
     if picture:

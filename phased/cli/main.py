@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from phased import __version__
-from phased.cli import doctor, evaluate, govern, run, top, workload
+from phased.cli import doctor, evaluate, govern, profiles, run, top, workload
 from phased.errors import PhasedError, printable
 from phased.perf.command import expect_children
 
@@ -23,6 +23,7 @@ app.command(context_settings={"allow_interspersed_args": False})(top.top)
 app.command()(doctor.doctor)
 app.command()(evaluate.evaluate)
 app.add_typer(workload.app, name="workload")
+app.add_typer(profiles.app, name="profiles")
 app.add_typer(govern.app, name="govern")
 
 

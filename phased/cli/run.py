@@ -1,5 +1,6 @@
 """`phased run`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from phased.settings import Settings
 @with_settings()
 def run(
     settings: Settings,
+    context: typer.Context,
     command: Annotated[
         list[str] | None,
         typer.Argument(metavar="COMMAND", help="Run this, and watch it until it ends."),
@@ -23,4 +25,6 @@ def run(
     """
     from phased.daemon import service
 
+    if settings.replay and settings.profiles and not context.params["profiles"]:
+        settings = replace(settings, profiles=True)  # the file's folder is for what really ran
     raise typer.Exit(service.run(settings, command or []))

@@ -18,6 +18,7 @@ _SAMPLING = (
     "include",
     "exclude",
     "predictor",
+    "predictors",
     "max",
     "horizon",
     "classify",

@@ -12,6 +12,8 @@ from phased.daemon.pipeline import LAG_BOUNDS, Pipeline
 from phased.daemon.sampling import Sampling
 from phased.daemon.supervisor import Supervisor
 from phased.errors import printable
+from phased.forecast.profiles import Profiles
+from phased.profiles.store import Store
 from phased.publish.exposition import Family, single
 from phased.publish.labels import HIDDEN, label
 
@@ -61,6 +63,15 @@ def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Metric]
         pipeline.lag_seconds,
     )
     yield from ProcessCollector(registry=None).collect()
+
+
+def profiles(kept: Profiles, store: Store | None) -> Iterator[Family]:
+    yield single("phased_profiles", "Programs that are remembered.", len(kept.by_key))
+    yield single("phased_profile_bytes", "Memory held by their profiles.", kept.nbytes)
+    yield single("phased_profile_starts_total", "Threads started from one.", kept.resumed)
+    yield single("phased_profiles_dropped_total", "Profiles dropped to make room.", kept.dropped)
+    damaged = store.damaged if store else 0
+    yield single("phased_profiles_damaged_total", "Files that were set aside.", damaged)
 
 
 def worker(supervisor: Supervisor, limit: int, hide_names: bool) -> Iterator[Family]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from phased import __version__
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch
@@ -12,6 +13,8 @@ from phased.events import IPC_EVENTS, STALL_CYCLES
 from phased.forecast.bins import BINS
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import Metric, parse_metric
+from phased.forecast.profiles import Profiles
+from phased.forecast.registry import PREDICTORS
 from phased.perf import probe
 from phased.perf.group import Counters, allow_most_descriptors
 from phased.perf.pmu import counts_stalls, miss_event
@@ -33,6 +36,7 @@ class Sampling:
     watching: str  # in words
     cpus: Batch | None = None  # with `--series cpu`
     cpu_forecasters: list[Forecaster] = field(default_factory=list)
+    profiles: Profiles | None = None
 
     @property
     def every(self) -> list[Forecaster]:
@@ -74,6 +78,7 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
 
         kind = PipeReplay if settings.replay.is_fifo() else Replay
         source = replay = kind(settings.replay, settings.speed)
+        replay.names_programs = isinstance(settings.profiles, Path)
         has_ipc = set(IPC_EVENTS) <= set(source.batch.events) or not replay.recorded
         defaults, watching = ["ipc" if has_ipc else "utilization"], f"a replay of {settings.replay}"
     else:
@@ -89,23 +94,27 @@ def open_sampling(settings: Settings, held: int | None = None) -> Sampling:
         names += ["utilization"] * ("cpu" in settings.series)
         metrics = [parse_metric(name, source.batch.events, misses) for name in names]
         metrics = _scaled(metrics, settings.max)
+        profiles = Profiles(settings.profile_limit) if settings.profiles else None
 
         def forecast(batch: Batch, metric: Metric) -> Forecaster:
             return Forecaster(
                 batch,
                 metric,
+                predictors=settings.predictors or PREDICTORS,
                 headline=settings.predictor,
                 horizon=settings.horizon if batch is source.batch else settings.cpu_horizon,
                 budget=settings.predictor_memory << 20,
                 top_hz=source.top_hz,
+                profiles=profiles if batch is source.batch else None,
             )
 
         threads = [forecast(source.batch, one) for one in metrics if one.name in for_threads]
         if not ("cpu" in settings.series and isinstance(source, PerCpu)):
-            return Sampling(source, threads, watching)
+            return Sampling(source, threads, watching, profiles=profiles)
         cpus = source.sample_cpus()
         threads = threads if "thread" in settings.series else []
-        return Sampling(source, threads, watching, cpus, [forecast(cpus, one) for one in metrics])
+        by_cpu = [forecast(cpus, one) for one in metrics]
+        return Sampling(source, threads, watching, cpus, by_cpu, profiles)
     except BaseException:
         source.close()
         raise

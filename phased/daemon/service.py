@@ -14,14 +14,18 @@ from typing import TYPE_CHECKING, Any
 from prometheus_client import Metric
 
 from phased import logs
+from phased.batch import Thread
 from phased.daemon import console, health
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import Sampling, open_sampling
 from phased.daemon.supervisor import Supervisor
+from phased.errors import PhasedError
+from phased.forecast.profiles import Profile, Profiles
 from phased.notify import Notifier
 from phased.perf import privileges
 from phased.perf.command import Command
 from phased.perf.procfs import Proc
+from phased.profiles.store import Store, default_directory
 from phased.publish import http
 from phased.publish.compose import Composer
 from phased.publish.exposition import Family, Page, single
@@ -29,6 +33,7 @@ from phased.publish.messages import CpuForecasts, Forecasts, Workload
 from phased.publish.series import ForecastSeries, cpu_series
 from phased.settings import Settings
 from phased.signals import on_termination
+from phased.sources.names import Names
 
 if TYPE_CHECKING:
     from phased.publish.mqtt import Publisher
@@ -96,6 +101,8 @@ class Service:
         self._add_prometheus()
         if settings.classify and not settings.replay:
             self._add_worker()
+        if sampling.profiles:
+            self._add_profiles(sampling.profiles, stack)
         if settings.record:
             self._add_recorder(stack, supervised)
 
@@ -223,6 +230,26 @@ class Service:
 
     def _classes(self) -> Iterable[Workload]:
         return self._supervisor.classes.values() if self._supervisor else ()
+
+    def _add_profiles(self, profiles: Profiles, stack: contextlib.ExitStack) -> None:
+        """A replay's stay in memory, unless their folder is named."""
+        settings, store = self._settings, None
+        exclusions = Names(exclude=settings.exclude)
+
+        def admits(one: Profile) -> bool:
+            return exclusions.admits(Thread(0, 0, one.key.thread, one.process, one.cgroup))
+
+        if isinstance(settings.profiles, Path):
+            store = Store(settings.profiles, profiles, admits)
+        elif not settings.replay:
+            try:
+                store = Store(default_directory(), profiles, admits)
+            except PhasedError as error:
+                log.warning("profiles will not outlast this run: %s", error)
+        if store:
+            stack.callback(store.close)
+            self._duties.append(store.keep)
+        self._collectors.append(partial(health.profiles, profiles, store))
 
     def _add_recorder(self, stack: contextlib.ExitStack, supervised: bool) -> None:
         from phased.daemon.recording import Recording

@@ -1,8 +1,6 @@
 """Frequency policies side by side, on each trace under each truth."""
 
 import json
-import pkgutil
-import runpy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, field
 from functools import partial
@@ -20,6 +18,7 @@ from phased.forecast.metrics import MISS_CYCLES, STALL_CEILING
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
 from phased.govern.measuring import Measuring
 from phased.govern.policy import FixedCost, Policy
+from phased.plugins import load_class
 from phased.traces.counters import read_each
 from phased.traces.files import display_name
 from phased.traces.progress import progress_bar
@@ -112,11 +111,13 @@ class Simulation:
 
 def contenders(predictors: Sequence[str] = (), own: Sequence[str] = ()) -> dict[str, Contender]:
     """Ours goes by the name of its predictor. `own` are `module:Class` or `file.py:Class`."""
-    names = [name for name in predictors or PREDICTORS if lookup(name)]
+    names = predictors or PREDICTORS
+    for name in names:
+        lookup(name)
     headline = DEFAULT_PREDICTOR if DEFAULT_PREDICTOR in names else names[0]
     return {
         **{name: Contender(partial(Measuring, predictor=name), name) for name in names},
-        **{name: Contender(_load(name), headline) for name in own},
+        **{name: Contender(load_class(name, "policy", "decide"), headline) for name in own},
         FIXED: Contender(FixedCost, headline),
         REACTIVE: Contender(FixedCost, "last"),
     }
@@ -206,20 +207,3 @@ def _judge(work: Work, course: Course, best: Course, budget: float) -> Outcome:
         window_slowdowns(work, course, WINDOW_SECONDS)[1].max(),
     )
     return Outcome(*(100 * float(share) for share in shares), float(course.changes / took))  # type: ignore[call-arg]
-
-
-def _load(name: str) -> Callable[[float], Policy]:
-    module, _, attribute = name.rpartition(":")
-    try:
-        if module.endswith(".py"):
-            found = runpy.run_path(module)[attribute]
-        else:
-            found = pkgutil.resolve_name(f"{module}:{attribute}")
-    except (ImportError, OSError, KeyError, AttributeError, ValueError, SyntaxError) as error:
-        raise PhasedError(
-            f"cannot load the policy {printable(name)}: {error!r}.\n"
-            "Give FILE.py:Class, or module:Class."
-        ) from None
-    if not callable(getattr(found, "decide", None)):
-        raise PhasedError(f"the policy {printable(name)} needs a method `decide(self, sample)`.")
-    return found  # type: ignore[no-any-return]

@@ -4,15 +4,29 @@ import dataclasses
 import heapq
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from phased.errors import PhasedError, printable
-from phased.evaluation.scoring import Run, Score, Settings, mean_errors, play, score
+from phased.evaluation.memory import Memory
+from phased.evaluation.scoring import (
+    Moves,
+    Run,
+    Score,
+    Settings,
+    Unsuitable,
+    choose_metric,
+    mean_errors,
+    play,
+    score,
+)
 from phased.traces.counters import read_each
 from phased.traces.files import display_name
 from phased.traces.progress import progress_bar
@@ -32,30 +46,63 @@ class Report:
     def json(self) -> str:
         return json.dumps(
             {
-                "traces": [vars(entry) for entry in self.scores],
-                "mean": mean_errors(self.scores),
                 "weighted_mean": mean_errors(self.scores, weighted=True),
+                "mean": mean_errors(self.scores),
+                "large_moves": sum((entry.large_moves for entry in self.scores), Moves()),
+                "programs": [
+                    {
+                        "program": program,
+                        "metric": metric,
+                        "series": len(group),
+                        "samples": sum(entry.samples for entry in group),
+                        "error": mean_errors(group, weighted=True),
+                        "large_moves": sum((entry.large_moves for entry in group), Moves()),
+                    }
+                    for (program, metric), group in by_program(self.scores).items()
+                ],
+                "traces": self.scores,
                 "horizon": self.settings.horizon,
                 "interval": self.settings.headline,
-            }
+            },
+            default=vars,
         )
 
 
-def evaluate_files(files: Sequence[str], settings: Settings, keep: int | None = 0) -> Report:
+def by_program(scores: Sequence[Score]) -> dict[tuple[str, str], list[Score]]:
+    """By program and metric, for the series whose program is known; the most samples first."""
+    groups = defaultdict(list)
+    for entry in scores:
+        if entry.program:
+            groups[entry.program, entry.metric].append(entry)
+    return dict(sorted(groups.items(), key=lambda item: -sum(one.samples for one in item[1])))
+
+
+def evaluate_files(
+    files: Sequence[str], settings: Settings, keep: int | None = 0, memory: Memory | None = None
+) -> Report:
     """Keeps the `keep` longest runs besides the scores, or all of them in order if it is None."""
     settings.check()
-    report = Report(settings)
+    report, memory, unsuitable = Report(settings), memory or Memory(), []
     for file, trace in read_each(files):
-        if not len(trace.owner) and (trace.recorded or not trace.uncounted):
-            raise PhasedError(f"{trace.file} has no samples.")
         report.notes += trace.notes
-        with progress_bar(f"Scoring {Path(display_name(file)).name}", len(trace.owner)) as advance:
-            for run in play(trace, settings, advance):
-                run = dataclasses.replace(run, file=file)
-                report.scores.append(score(run))
-                report.runs.append(run)
-                if keep is not None:
-                    report.runs = longest(report.runs, keep)
+        try:
+            if not len(trace.owner) and (trace.recorded or not trace.uncounted):
+                raise Unsuitable(f"{trace.file} has no samples.")
+            choose_metric(trace, settings.metric)
+            profiles, threads = memory.prepare(trace, settings)
+            with progress_bar(f"Scoring {Path(display_name(file)).name}", len(trace.owner)) as step:
+                for run in play(trace, settings, step, profiles, threads):
+                    run = dataclasses.replace(run, file=file)
+                    report.scores.append(score(run, settings.headline))
+                    report.runs.append(run)
+                    if keep is not None:
+                        report.runs = longest(report.runs, keep)
+        except Unsuitable as error:
+            unsuitable.append(error)
+            report.notes.append(f"{str(error).splitlines()[0]} It is left out.")
+    if not report.scores:
+        raise unsuitable[0]
+    report.notes += memory.notes
     return report
 
 
@@ -80,14 +127,23 @@ def check_output(path: Path, files: Sequence[str]) -> None:
 def write_forecasts(runs: Sequence[Run], path: Path) -> None:
     several_files = len({run.file for run in runs}) > 1
     with path.open("wb") as out:
-        out.write(",".join(["series", "actual", *runs[0].forecasts]).encode() + b"\n")
+        names = ["series", "actual", *runs[0].forecasts, "low", "high", "time", "cpu"]
+        out.write(b",".join(map(_cell, names)) + b"\n")
         for run in runs:
             name = _cell(f"{run.file}:{run.series}" if several_files else run.series) + b","
-            columns = (run.actual, *run.forecasts.values())
+            columns: tuple[NDArray[Any], ...] = (
+                run.actual,
+                *run.forecasts.values(),
+                run.low,
+                run.high,
+                run.time,
+                run.cpu,
+            )
             for start in range(0, len(run.actual), _CSV_ROWS):
                 rows = np.column_stack([column[start : start + _CSV_ROWS] for column in columns])
                 # A JSON encoder prints the same digits as `repr`, ten times as fast.
                 text = msgspec.json.encode(rows.tolist())[2:-2].replace(b"null", b"")
+                text = text.replace(b".0],[", b"],[").removesuffix(b".0")  # a CPU is a whole number
                 out.write(name + text.replace(b"],[", b"\n" + name) + b"\n")
 
 

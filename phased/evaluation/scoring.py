@@ -1,6 +1,6 @@
 """Plays each series of a trace through the daemon's forecaster, and scores what comes out."""
 
-import dataclasses
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -9,17 +9,23 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from phased.batch import Batch
+from phased.batch import Batch, Thread
 from phased.errors import PhasedError
 from phased.forecast.bins import BINS, bins_of
 from phased.forecast.forecaster import Forecaster, metric_values
 from phased.forecast.metrics import Metric, parse_metric
+from phased.forecast.profiles import Profiles
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, create
 from phased.traces.trace import Trace
 
 Values = NDArray[np.float64]
 
 _BATCH_ROWS = 4096
+_LARGE_MOVE, _LARGER_MOVE = 0.1, 0.15  # of the scale: for foresight, and for the interval
+
+
+class Unsuitable(PhasedError):
+    """A sound file that does not have the metric."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,9 @@ class Run:
     forecasts: dict[str, Values]
     low: Values
     high: Values
+    time: Values  # seconds since the file began
+    cpu: NDArray[np.int32]
+    program: str  # empty if the file does not say
 
     @property
     def scored(self) -> slice:
@@ -79,6 +88,19 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Moves:
+    """Of the headline predictor, in counts."""
+
+    count: int = 0
+    foreseen: int = 0  # by a forecast within half the step
+    larger: int = 0
+    covered: int = 0  # of the larger ones, by the interval
+
+    def __add__(self, other: "Moves") -> "Moves":
+        return Moves(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclass(frozen=True)
 class Score:
     """An entry of `evaluate --json`. From `error` on, in percent; None without enough samples."""
 
@@ -91,13 +113,18 @@ class Score:
     error: dict[str, float | None]
     coverage: float | None
     variability: dict[str, float | None]
+    program: str
+    large_moves: Moves
 
 
-def score(run: Run) -> Score:
+def score(run: Run, headline: str) -> Score:
     target = run.target()
     covered = (run.low[run.scored] <= target) & (target <= run.high[run.scored])
     steps = np.abs(np.diff(run.actual)) / (np.ptp(run.actual) or 1)
     moves = np.diff(bins_of(run.actual, run.maximum)) != 0
+    ahead = np.abs(target - run.actual[: len(target)])
+    large, larger = ahead >= _LARGE_MOVE * run.maximum, ahead > _LARGER_MOVE * run.maximum
+    foreseen = np.abs(run.forecasts[headline][run.scored] - target) <= ahead / 2
     return Score(
         run.file,
         run.series,
@@ -108,6 +135,8 @@ def score(run: Run) -> Score:
         {name: _mean(errors) for name, errors in run.errors().items()},
         _mean(100.0 * covered),
         {"mean_step": _mean(100 * steps), "bin_changes": _mean(100.0 * moves)},
+        run.program,
+        Moves(*(int(one.sum()) for one in (large, foreseen[large], larger, covered[larger]))),
     )
 
 
@@ -132,45 +161,61 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def play(
-    trace: Trace, settings: Settings, advance: Callable[[int], None] = lambda rows: None
+    trace: Trace,
+    settings: Settings,
+    advance: Callable[[int], None] = lambda rows: None,
+    profiles: Profiles | None = None,
+    threads: Sequence[Thread] = (),
 ) -> Iterator[Run]:
-    """A run for each series that has a usable sample. `advance` is told of the rows done."""
+    """A run for each series that has a usable sample. `advance` is told of the rows done.
+
+    Rows are played in their order, so series share `profiles` as the daemon's threads did.
+    `threads` says whose they are, if not as the file has it.
+    """
     metric = choose_metric(trace, settings.metric)
     values = values_of(metric, trace)
-    if np.isnan(values).all():
-        raise PhasedError(
+    usable = ~np.isnan(values)
+    if not usable.any():
+        raise Unsuitable(
             f"{trace.file} has no sample in which both {metric.numerator} and "
             f"{metric.denominator} were counted. Check that the program ran while it was recorded."
         )
+    tops = np.zeros(len(trace.series))
+    np.fmax.at(tops, trace.owner, values)
+    maxima = [settings.maximum or top or metric.maximum for top in tops.tolist()]
     batch = Batch(trace.events, _BATCH_ROWS)
-    for series, all_rows in zip(trace.series, trace.rows_by_series(), strict=True):
-        rows = all_rows[~np.isnan(values[all_rows])]
-        advance(len(all_rows) - len(rows))
-        if not len(rows):
-            continue
-        actual = values[rows]
-        maximum = settings.maximum or float(actual.max()) or metric.maximum
-        forecaster = Forecaster(
-            batch,
-            dataclasses.replace(metric, maximum=maximum),
-            predictors=settings.predictors,
-            headline=settings.headline,
-            horizon=settings.horizon,
-            top_hz=trace.top_hz,
-        )
-        low, high, *forecasts = _feed(forecaster, batch, trace, rows, advance)
-        yield Run(
-            trace.file,
-            series.name,
-            metric.name,
-            _overall(metric, trace, all_rows, values[all_rows]),
-            maximum,
-            settings.horizon,
-            actual,
-            dict(zip(forecaster.predictors, forecasts, strict=True)),
-            low,
-            high,
-        )
+    batch.threads.update(enumerate(threads or [one.first or one.thread for one in trace.series]))
+    forecaster = Forecaster(
+        batch,
+        metric,
+        predictors=settings.predictors,
+        headline=settings.headline,
+        horizon=settings.horizon,
+        budget=sys.maxsize,
+        top_hz=trace.top_hz,
+        profiles=profiles,
+        maximum_of=maxima.__getitem__,
+    )
+    made = _feed(forecaster, batch, trace, advance)
+    for series, every, maximum in zip(trace.series, trace.rows_by_series(), maxima, strict=True):
+        if len(rows := every[usable[every]]):
+            columns = np.full((len(made), len(rows)), np.nan)
+            columns[:, 1:] = made[:, rows[:-1]]  # moved on, to the sample that they are for
+            yield Run(
+                trace.file,
+                series.name,
+                metric.name,
+                _overall(metric, trace, every, values[every]),
+                maximum,
+                settings.horizon,
+                values[rows],
+                dict(zip(forecaster.predictors, columns[2:], strict=True)),
+                columns[0],
+                columns[1],
+                trace.tick_ns[rows] / 1e9,
+                trace.cpu[rows],
+                (series.first or series.thread).program,
+            )
 
 
 def values_of(metric: Metric, trace: Trace) -> Values:
@@ -191,26 +236,26 @@ def _overall(metric: Metric, trace: Trace, rows: NDArray[np.intp], values: Value
 
 
 def _feed(
-    forecaster: Forecaster,
-    batch: Batch,
-    trace: Trace,
-    rows: NDArray[np.intp],
-    advance: Callable[[int], None],
+    forecaster: Forecaster, batch: Batch, trace: Trace, advance: Callable[[int], None]
 ) -> Values:
-    """Low, high and each predictor's forecasts, moved one on: to the sample that they are for."""
-    out = np.empty((2 + len(forecaster.predictors), len(rows) + 1))
-    out[:, 0] = np.nan
-    low, high = np.asarray(forecaster.low), np.asarray(forecaster.high)
-    predictions = np.asarray(forecaster.predictions)
-    for start in range(0, len(rows), batch.capacity):
-        part = rows[start : start + batch.capacity]
-        size = batch.size = len(part)
-        batch.counts[:size], batch.cpu[:size] = trace.counts[part], trace.cpu[part]
+    """Low, high and each predictor's forecasts, as they were made at each row."""
+    out = np.empty((2 + len(forecaster.predictors), len(trace.owner)))
+    last = np.zeros(len(trace.series), int)  # each series' last row
+    last[trace.owner] = np.arange(len(trace.owner))
+    for start in range(0, len(trace.owner), batch.capacity):
+        part = slice(start, min(start + batch.capacity, len(trace.owner)))
+        size = batch.size = part.stop - start
+        batch.slot[:size], batch.cpu[:size] = trace.owner[part], trace.cpu[part]
+        batch.counts[:size] = trace.counts[part]
         forecaster.update()
-        columns = out[:, start + 1 : start + 1 + size]
-        columns[0], columns[1], columns[2:] = low[:size], high[:size], predictions[:size].T
+        out[0, part], out[1, part] = forecaster.low[:size], forecaster.high[:size]
+        out[2:, part] = forecaster.predictions[:size].T
+        slots = np.unique(trace.owner[part])
+        batch.ended[:] = slots[last[slots] < part.stop].tolist()
         advance(size)
-    return out[:, :-1]
+    batch.size = 0
+    forecaster.update()
+    return out
 
 
 def choose_metric(trace: Trace, name: str | None) -> Metric:
@@ -218,7 +263,7 @@ def choose_metric(trace: Trace, name: str | None) -> Metric:
     if name is None:
         name = "utilization" if trace.recorded and "cycles" not in trace.events else "ipc"
     if not trace.events and not trace.uncounted:
-        raise PhasedError(f"{trace.file} has no column of counts.")
+        raise Unsuitable(f"{trace.file} has no column of counts.")
     try:
         return parse_metric(name, trace.events)
     except PhasedError:
@@ -235,8 +280,8 @@ def _missing_events(trace: Trace, metric: Metric) -> PhasedError:
     else:
         cure = f"Record with `perf stat -I 10 -e {','.join(needed)}`"
     if not trace.events:
-        return PhasedError(f"{fault} It has no samples at all.\n{cure}.")
+        return Unsuitable(f"{fault} It has no samples at all.\n{cure}.")
     if len(trace.events) < 2:  # a metric is a ratio
-        return PhasedError(f"{fault}\n{cure}.")
+        return Unsuitable(f"{fault}\n{cure}.")
     shown = ", ".join(trace.events[:12]) + (", ..." if len(trace.events) > 12 else "")
-    return PhasedError(f"{fault}\n{cure}, or choose a --metric from its events: {shown}.")
+    return Unsuitable(f"{fault}\n{cure}, or choose a --metric from its events: {shown}.")

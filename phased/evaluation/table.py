@@ -9,28 +9,58 @@ from rich.table import Table
 from rich.text import Text
 
 from phased.errors import printable
-from phased.evaluation.scoring import Score, Settings, mean_errors, mean_of
+from phased.evaluation.report import by_program
+from phased.evaluation.scoring import Moves, Score, Settings, mean_errors, mean_of
 from phased.evaluation.terminal import open_console, short_names
 from phased.forecast.bins import BINS
 
+_MOST_PROGRAMS = 16
 _MOST_SERIES = 64  # shown of one file; a machine's recording has thousands of threads
 
 
 def print_scores(scores: Sequence[Score], settings: Settings) -> None:
     console = open_console()
     for metric in dict.fromkeys(score.metric for score in scores):
-        console.print(_table([score for score in scores if score.metric == metric]))
-        console.print()
+        console.print(_table(some := [score for score in scores if score.metric == metric]))
+        console.print(_moves(some, settings.headline), markup=False)
     console.print(_legend(settings), markup=False)
+
+
+def _moves(scores: Sequence[Score], headline: str) -> str:
+    moves = sum((score.large_moves for score in scores), Moves())
+    text = ""
+    if moves.count:
+        text += (
+            f"\n{printable(headline)} foresaw {moves.foreseen / moves.count:.0%} of "
+            f"{moves.count:,} large moves, of a tenth of the scale or more.\n"
+        )
+    if moves.larger:
+        text += (
+            f"Its interval held {moves.covered / moves.larger:.0%} of the {moves.larger:,} "
+            "that were over 15%.\n"
+        )
+    return text
 
 
 def _table(scores: Sequence[Score]) -> Table:
     table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=0)
     table.add_column("trace", overflow="fold")
     metric = scores[0].metric if len(scores[0].metric) < 12 else "overall"
-    headings = ["samples", printable(metric), *scores[0].error, " cover", "step", "moves"]
+    headings = ["samples", printable(metric), *map(printable, scores[0].error)]
+    headings += [" cover", "step", "moves"]
     for heading in headings:
         table.add_column(Text(heading), justify="right", no_wrap=True, min_width=5)
+
+    if len(scores) > 1:
+        table.add_row(*_summary("weighted by samples", scores, weighted=True))
+        table.add_row(*_summary("mean", scores, weighted=False), end_section=True)
+        programs = list(by_program(scores).items())
+        for (program, _), members in programs[:_MOST_PROGRAMS]:
+            name = f"{program.rpartition('@')[0]} ×{len(members)}"
+            table.add_row(*_summary(name, members, weighted=True, counted=True))
+        if len(programs) > _MOST_PROGRAMS:
+            table.add_row(f"{len(programs) - _MOST_PROGRAMS:,} more in --json")
+        table.add_section()
 
     names = short_names({score.file for score in scores})
     for file, group in groupby(scores, lambda score: score.file):
@@ -48,13 +78,20 @@ def _table(scores: Sequence[Score]) -> Table:
             table.add_row(*_row(indent + score.series, score))
         if rest := len(series) - len(shown):
             table.add_row(f"{indent}{rest:,} more in --json")
-    if len(scores) > 1:
-        table.add_section()
-        columns = list(zip(*map(_figures, scores), strict=True))
-        for name, weighted in (("mean", False), ("weighted by samples", True)):
-            figures = [_percent(mean_of(column, scores, weighted)) for column in columns]
-            table.add_row(name, "", "", *_errors(mean_errors(scores, weighted)), *figures)
     return table
+
+
+def _summary(
+    name: str, scores: Sequence[Score], weighted: bool, counted: bool = False
+) -> list[str | Text]:
+    columns = zip(*map(_figures, scores), strict=True)
+    return [
+        Text(printable(name)),
+        f"{sum(score.samples for score in scores):,}" if counted else "",
+        "",
+        *_errors(mean_errors(scores, weighted)),
+        *(_percent(mean_of(column, scores, weighted)) for column in columns),
+    ]
 
 
 def _row(name: str, score: Score) -> list[str | Text]:

@@ -1,7 +1,7 @@
 """From a batch of counts to forecasts: one metric, and a set of predictors for every thread."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cython
@@ -13,17 +13,20 @@ from cython.cimports.phased.forecast.predictor import Predictor
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32Rows, Int32s
 from numpy.typing import ArrayLike, NDArray
 
-from phased.batch import CPU_TIME, Batch
+from phased.batch import BUSY_NS, CPU_TIME, Batch
 from phased.errors import PhasedError
 from phased.events import STALL_CYCLES, canonical
 from phased.forecast.arrays import doubles
-from phased.forecast.metrics import STALL_CEILING, Metric, parse_metric, side_channels
+from phased.forecast.metrics import METRICS, STALL_CEILING, Metric, parse_metric, side_channels
+from phased.forecast.profiles import Key, Member, Profiles
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
 
 DEFAULT_BUDGET = 128 * 2**20
 
 _STALL_CEILING = cython.declare(cython.double, STALL_CEILING)
 _DEPTHS = cython.declare(cython.int, 4)  # see Predictor.warm
+_BUSY_NS = cython.declare(cython.double, BUSY_NS)
+_NEWCOMER = cython.declare(cython.int, 64)  # samples within which a thread may take up a profile
 _OVERHEAD = cython.declare(cython.int, 400)  # bytes per thread: its records, the allocator's too
 
 
@@ -33,6 +36,7 @@ class _Formula:
     """A metric and its side channels, bound to the columns of a row of counts."""
 
     channels: cython.int
+    description: str
     _numerator: cython.int
     _denominator: cython.int
     _scale: cython.double
@@ -58,6 +62,13 @@ class _Formula:
         columns = [events.index(event) for ratio in ratios for event in ratio]
         self._ratios = np.array(columns, np.int32).reshape(-1, 2)
         self.channels = len(ratios)
+        name = (
+            metric.name
+            if metric.name in METRICS
+            else f"{canonical(metric.numerator)}/{canonical(metric.denominator)}"
+        )
+        sides = [f"{above}/{below}" for above, below in ratios]
+        self.description = f"{name} with {', '.join([canonical(metric.numerator), *sides])}"
 
     @cython.cfunc
     def value(self, counts: cython.p_double, cpu: cython.int) -> cython.double:
@@ -132,6 +143,7 @@ def _rows(counts: ArrayLike, events: Sequence[str]) -> NDArray[np.float64]:
 @cython.cclass
 class _Thread:
     predictors: tuple[Predictor, ...]
+    member: Member | None  # of its program's profile
     nbytes: cython.Py_ssize_t
     active: cython.double  # a running mean of the ticks at which it had samples
 
@@ -170,6 +182,10 @@ class Forecaster:
     _formula: _Formula
     _factories: list[Any]
     _headline: cython.int
+    _maximum_of: Callable[[int], float] | None
+    _profiles: Profiles | None
+    _blend: cython.int  # its place among the predictors, if there are profiles
+    _series: tuple[str, int, int]  # what a profile must be of, besides the program
     _budget: cython.Py_ssize_t
     _threads: list[Any]  # by slot: a _Thread or None
     _tick: cython.longlong
@@ -185,11 +201,14 @@ class Forecaster:
         budget: int = DEFAULT_BUDGET,
         top_hz: Sequence[float] | Mapping[int, float] | None = None,
         options: Mapping[str, Mapping[str, Any]] | None = None,
+        profiles: Profiles | None = None,
+        maximum_of: Callable[[int], float] | None = None,
     ) -> None:
         """`headline` is run even if it is not among `predictors`. `budget` is in bytes.
 
         `top_hz` is each CPU's top frequency, for `stall`. `options` holds keyword arguments by
-        predictor, such as `{"smm": {"capacity": None}}`.
+        predictor, such as `{"smm": {"capacity": None}}`. With `profiles`, a thread's `blend` starts
+        from its program's. `maximum_of` gives each slot a scale of its own.
         """
         self.metric = metric
         self.predictors = tuple(dict.fromkeys([*predictors, headline]))
@@ -198,13 +217,17 @@ class Forecaster:
         self._formula = _Formula(metric, batch.events, top_hz)
         self._factories = []
         for name in self.predictors:
-            common = (metric.maximum, horizon, self._formula.channels)
-            factory = functools.partial(lookup(name), *common, **(options or {}).get(name, {}))
-            factory()  # bad settings are refused now, not at the first sample
+            common = {"horizon": horizon, "channels": self._formula.channels}
+            factory = functools.partial(lookup(name), **common, **(options or {}).get(name, {}))
+            factory(metric.maximum)  # bad settings are refused now, not at the first sample
             self._factories.append(factory)
         self.horizon = horizon
         self._budget = budget
         self._threads = []
+        self._maximum_of = maximum_of
+        self._profiles = profiles if "blend" in self.predictors else None
+        self._blend = self.predictors.index("blend") if self._profiles else 0
+        self._series = self._formula.description, horizon, self._formula.channels
 
         self._batch = batch
         self._slot, self._cpu, self._counts = batch.slot, batch.cpu, batch.counts
@@ -214,11 +237,18 @@ class Forecaster:
         self._predictions = self.predictions = np.zeros((batch.capacity, len(self.predictors)))
         self._errors = self.errors = np.zeros((batch.capacity, len(self.predictors)))
 
+    def predictor(self, slot: int, name: str) -> Predictor | None:
+        """The one that serves this slot's series, if it has had a sample."""
+        thread: _Thread | None = self._threads[slot] if 0 <= slot < len(self._threads) else None
+        return None if thread is None else thread.predictors[self.predictors.index(name)]
+
     def update(self) -> None:
         """Forget the threads that ended, then learn and forecast from each row."""
         self._tick += 1
         for slot in self._batch.ended:
             self._drop(slot)
+        for slot in self._batch.named if self._profiles else ():
+            self._check_program(slot)
         size: cython.Py_ssize_t = self._batch.size
         row: cython.Py_ssize_t
         for row in range(size):
@@ -256,7 +286,9 @@ class Forecaster:
         thread: _Thread = self._thread(self._slot[row])
         thread.active += (self._tick - thread.active) / 8
         nbytes: cython.Py_ssize_t = _OVERHEAD
-        predictor: Predictor
+        predictor: Predictor = thread.predictors[self._blend]
+        if self._profiles is not None and thread.member is None and predictor.samples < _NEWCOMER:
+            self._join(self._slot[row], thread, counts)
         column: cython.Py_ssize_t
         for column in range(len(thread.predictors)):
             predictor = thread.predictors[column]
@@ -264,6 +296,8 @@ class Forecaster:
             self._predictions[row, column] = predictor.forecast
             self._errors[row, column] = predictor.error
             nbytes += predictor.nbytes
+        if thread.member is not None:
+            nbytes += cython.cast(cython.Py_ssize_t, thread.member.update())
         self.nbytes += nbytes - thread.nbytes
         thread.nbytes = nbytes
 
@@ -273,6 +307,30 @@ class Forecaster:
         self._columns[2, row] = predictor.low
         self._columns[3, row] = predictor.high
         self._phase[row] = bin_of(predictor.forecast, predictor.maximum)
+
+    @cython.cfunc
+    def _join(self, slot: cython.int, thread: _Thread, counts: cython.p_double) -> cython.void:
+        """At a busy sample: a profile is too large for each of a pool's sleepers to have."""
+        if self._formula._cpu_time >= 0 and counts[self._formula._cpu_time] < _BUSY_NS:
+            return
+        whose = self._batch.threads.get(slot)
+        if self._profiles is not None and whose and whose.program:
+            key = Key(whose.program, whose.comm, *self._series)
+            thread.member = self._profiles.join(key, whose, thread.predictors[self._blend])  # type: ignore[arg-type]
+
+    @cython.cfunc
+    def _check_program(self, slot: cython.int) -> cython.void:
+        """A process that changes its user must add no more to the last one's profile."""
+        thread: _Thread | None = self._threads[slot] if slot < len(self._threads) else None
+        whose = self._batch.threads.get(slot)
+        if (
+            thread is not None
+            and thread.member
+            and whose
+            and whose.program != thread.member.program
+        ):
+            thread.member.leave()
+            thread.member = None
 
     @cython.cfunc
     def _leave_gap(self, row: cython.Py_ssize_t) -> cython.void:
@@ -288,7 +346,8 @@ class Forecaster:
         thread: _Thread = self._threads[slot]
         if thread is None:
             thread = self._threads[slot] = _Thread()
-            thread.predictors = tuple([factory() for factory in self._factories])
+            maximum = self._maximum_of(slot) if self._maximum_of else self.metric.maximum
+            thread.predictors = tuple([factory(maximum) for factory in self._factories])
             for predictor in thread.predictors:
                 predictor.ceiling = self.metric.ceiling
             # A newcomer starts as a sleepy thread, so a storm of forks evicts no busy one.
@@ -298,7 +357,10 @@ class Forecaster:
     @cython.cfunc
     def _drop(self, slot: cython.int) -> cython.void:
         if slot < len(self._threads) and self._threads[slot] is not None:
-            self.nbytes -= cython.cast(_Thread, self._threads[slot]).nbytes
+            thread: _Thread = self._threads[slot]
+            if thread.member is not None:
+                thread.member.leave()
+            self.nbytes -= thread.nbytes
             self._threads[slot] = None
 
     @cython.cfunc

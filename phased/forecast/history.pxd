@@ -1,5 +1,6 @@
 cimport cython
 
+from phased.forecast.archive cimport Archive
 from phased.forecast.layout cimport Neighbours, PerSignal, Record
 
 
@@ -21,4 +22,5 @@ cdef class History:
     cdef void _rank(self, int scale, int* keys) noexcept
     cdef short* _row(self, int scale) noexcept
     cdef int _place(self, int lag) noexcept
-    cdef int _grow(self) except -1
+    cdef int transfer(self, Archive archive) except -1
+    cdef int _grow(self, int room) except -1

@@ -9,6 +9,7 @@ import cython
 from cython.cimports.libc.math import fabs, log2f
 from cython.cimports.libc.stdlib import free, malloc
 from cython.cimports.libc.string import memcpy, memset
+from cython.cimports.phased.forecast.archive import Archive
 from cython.cimports.phased.forecast.layout import (
     EXPERTS,
     LANES,
@@ -73,7 +74,7 @@ class History:
     ) -> cython.int:
         """Add a sample. `weights`, which sum to 1, say how much each signal counts in distances."""
         if self._size == self._room < LENGTH:
-            self._grow()
+            self._grow(min(2 * self._room, LENGTH) or LENGTH // 128)
         self._head = (self._head or self._room) - 1
         record: cython.pointer[Record] = self._records + self._head
         record[0].outcome = outcome
@@ -89,6 +90,37 @@ class History:
             self._size += 1
         self._compare(weights)
         return 0
+
+    def transfer(self, archive: Archive) -> cython.int:
+        """Save it, or load it into a new one."""
+        room: cython.int = archive.number(self._room, self._room, LENGTH)
+        if room > self._room:
+            archive.check(not self._room and room >= LENGTH // 128)
+            self._grow(room)
+        size: cython.int = archive.number(self._size, 0, room)
+        self._size = size
+        self._head = archive.number(self._head, 0, max(room - 1, 0))
+        archive.check(size == room or (size > 0 and self._head == room - size))
+        first: cython.int = room - size  # of the places in use
+        archive.move(self._seen, cython.sizeof(PerSignal))
+        archive.move(self._mean, cython.sizeof(PerSignal))
+        archive.move(self._deviation, cython.sizeof(PerSignal))
+        archive.move(self._per_deviation, cython.sizeof(PerSignal))
+        if not size:
+            return 0
+        archive.move(self._records + first, size * cython.sizeof(Record))
+        i: cython.int
+        for i in range(self._signals):
+            archive.move(self._codes + (i * room + first), 2 * size)
+        lag: cython.int
+        most: cython.ushort = 0
+        for i in range(SCALES):
+            distances: cython.p_short = self._row(i)
+            archive.move(distances, 2 * size)
+            for lag in range(size):
+                distance: cython.ushort = distances[lag]
+                most = max(most, distance)
+        return archive.check(most < _FAR)  # or a lag that is not there might rank first
 
     def warm(self) -> cython.void:
         """Prefetch where `push` begins."""
@@ -175,7 +207,7 @@ class History:
         i: cython.int
         for i in range(self._signals):
             gain: cython.float = 16 * _UNIT * weights[i] * self._per_deviation[i]
-            steps[i] = cython.cast(cython.int, min(gain + 1, 65535))
+            steps[i] = cython.cast(cython.int, min(gain + 1, 65535)) if gain > 0 else 1
         # Other threads have had the cache since the last sample. Going through all rows a stretch
         # at a time lets the next stretch arrive from memory meanwhile.
         distance = cython.declare(Stretch)
@@ -233,10 +265,9 @@ class History:
         place: cython.int = self._head + lag
         return place - self._room if place >= self._room else place
 
-    def _grow(self) -> cython.int:
-        """Double the rings, which are full and have never wrapped."""
+    def _grow(self, room: cython.int) -> cython.int:
+        """Enlarge the rings, which are full and have never wrapped."""
         old: cython.int = self._room
-        room: cython.int = 2 * old or LENGTH // 128
         per_sample: cython.int = cython.sizeof(Record) + 2 * self._signals + 2 * SCALES
         size: cython.int = room * per_sample + 2 * SCALES * LANES
         records = cython.cast(cython.pointer[Record], malloc(size))

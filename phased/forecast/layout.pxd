@@ -79,3 +79,48 @@ ctypedef PerSignal Slopes[SCALES]
 cdef struct Bet:
     PerExpert experts
     double last, consensus, corrected
+
+# What blend has learned, besides its history.
+cdef struct Learned:
+    long long samples  # also those of the threads that it has inherited from
+    long long scored
+    double log_level, peak, smooth
+    double error  # the consensus's mean error: the unit of all that is learned
+    double gain, gain_squared  # over the last value: a fading sum, and that of its squares
+    PerExpert losses, tilt
+    Slopes slopes
+    PerSignal log_weights, weights
+
+# Following an earlier run.
+cdef enum:
+    LONGEST_TRACK = 65536  # samples: 11 minutes of CPU time
+    PARTICLES = 64
+    RECENT = 12  # samples that a search compares
+    SEARCHED = 128  # places that it tries at a time
+    GUIDES = 3
+
+ctypedef float PerParticle[PARTICLES]
+ctypedef int Tickets[PARTICLES]
+ctypedef float PerSearched[SEARCHED]
+ctypedef float PerGuide[GUIDES]
+
+cdef struct Alignment:
+    PerParticle position, speed, level, weight
+    float recent[RECENT]  # the newest first
+    float noise  # the mean difference from the earlier run, at the particles' levels
+    float mismatch  # and as it is
+    int seen, sweep
+    uint64_t random
+
+# An earlier run's forecast and blend's own, kept until the outcome is known.
+cdef struct Advice:
+    double own, alternative
+    PerGuide guides
+    int is_move
+
+cdef struct Standing:
+    long long samples
+    double error  # of blend's own forecast, outliers apart
+    double losses[GUIDES]
+    double gains[2]  # over that forecast, when calm and at moves: fading sums, and their squares
+    double squares[2]

@@ -1,3 +1,4 @@
+from phased.forecast.archive cimport Archive
 from phased.forecast.layout cimport Pending, PerBin
 
 
@@ -7,11 +8,15 @@ cdef class Predictor:
     cdef readonly int horizon, channels
     cdef readonly long long samples
     cdef readonly Py_ssize_t nbytes
-    cdef double outcome, spread, _typical_error, _below, _above
+    cdef readonly double outcome
+    cdef double spread, _typical_error, _below, _above
     cdef int turn, _own_size
     cdef Pending* _pending
 
     cdef double predict(self, double value, double* side) except -1
+    cdef void widen(self) noexcept
+    cpdef int transfer(self, Archive archive) except -1
+    cdef int transfer_reach(self, Archive archive) except -1
     cdef void warm(self, int depth) noexcept
     cdef int observe(self, double value, double* side) except -1
     cdef bint is_ready(self) noexcept
@@ -23,4 +28,5 @@ cdef class Predictor:
 cdef class BinPredictor(Predictor):
     cdef PerBin _means, _seen
 
+    cpdef int transfer(self, Archive archive) except -1
     cdef int predict_bin(self, int newest) except -1

@@ -2,12 +2,14 @@
 
 from collections import namedtuple
 from collections.abc import Sequence
+from typing import Any
 
 import cython
 import numpy as np
 from cython.cimports.libc.math import INFINITY, NAN, fabs
 from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memset
+from cython.cimports.phased.forecast.archive import Archive
 from cython.cimports.phased.forecast.bins import bin_of
 from cython.cimports.phased.forecast.layout import (
     MAX_CHANNELS,
@@ -21,6 +23,7 @@ from cython.cimports.phased.native import DoubleRows, Doubles
 from numpy.typing import ArrayLike
 
 from phased.errors import PhasedError
+from phased.forecast import state
 from phased.forecast.arrays import doubles
 from phased.forecast.registry import MAX_HORIZON
 
@@ -34,8 +37,9 @@ Forecasts = namedtuple("Forecasts", "forecast low high")
 class Predictor:
     """Forecasts the mean of a series' next `horizon` samples, with an 80% interval.
 
-    A subclass overrides `predict`, takes its memory from `resize`, and may set `spread` and
-    extend `warm`. If its `__init__` can fail, it overrides `is_ready`.
+    A subclass overrides `predict`, takes its memory from `resize`, and extends `transfer` and
+    `options`. It may set `spread`, `widen` the interval and extend `warm`. If its `__init__` can
+    fail, it overrides `is_ready`.
     """
 
     def __init__(self, maximum: float = 5.0, horizon: int = 1, channels: int = 0) -> None:
@@ -98,6 +102,43 @@ class Predictor:
             out[0, t], out[1, t], out[2, t] = self.forecast, self.low, self.high
         return Forecasts(*result)
 
+    def options(self) -> dict[str, Any]:
+        """The arguments that make one like this."""
+        return {"maximum": self.maximum, "horizon": self.horizon, "channels": self.channels}
+
+    def save(self) -> bytes:
+        """All its state, for `phased.forecast.restore`."""
+        self.require_ready()
+        return state.save(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return state.restore, (self.save(),)
+
+    def transfer(self, archive: Archive) -> cython.int:
+        """Save the state, or load it into a new predictor with the same options."""
+        self.require_ready()
+        self.transfer_reach(archive)
+        archive.move(cython.address(self.samples), cython.sizeof(self.samples))
+        archive.check(self.samples >= 0)
+        self.turn = self.samples % self.horizon
+        archive.move(cython.address(self.forecast), cython.sizeof(cython.double))
+        archive.move(cython.address(self.low), cython.sizeof(cython.double))
+        archive.move(cython.address(self.high), cython.sizeof(cython.double))
+        archive.move(cython.address(self.error), cython.sizeof(cython.double))
+        archive.move(cython.address(self.ceiling), cython.sizeof(cython.double))
+        archive.move(cython.address(self.outcome), cython.sizeof(cython.double))
+        archive.move(cython.address(self.spread), cython.sizeof(cython.double))
+        archive.move(cython.address(self._typical_error), cython.sizeof(cython.double))
+        return archive.move(self._pending, self.horizon * cython.sizeof(Pending))
+
+    def transfer_reach(self, archive: Archive) -> cython.int:
+        archive.move(cython.address(self._below), cython.sizeof(cython.double))
+        archive.move(cython.address(self._above), cython.sizeof(cython.double))
+        return archive.check(self._below > 0 and self._above > 0)
+
+    def widen(self) -> cython.void:
+        """Move `low` down or `high` up, for an outcome that is possible but far away."""
+
     def predict(self, value: cython.double, side: cython.p_double) -> cython.double:
         """Learn a sample, never a gap, and return a forecast that is finite and not negative."""
         raise NotImplementedError
@@ -131,8 +172,11 @@ class Predictor:
         forecast: cython.double = self.predict(value, side)
         due[0].forecast = self.forecast = min(forecast, self.ceiling)
         expected: cython.double = self._typical_error + self.spread
-        due[0].low = self.low = max(self.forecast - self._below * expected, 0.0)
-        due[0].high = self.high = min(self.forecast + self._above * expected, self.ceiling)
+        self.low = self.forecast - self._below * expected
+        self.high = self.forecast + self._above * expected
+        self.widen()
+        due[0].low = self.low = max(self.low, 0.0)
+        due[0].high = self.high = min(self.high, self.ceiling)
         self.samples += 1
         self.turn = self.turn + 1 if self.turn + 1 < self.horizon else 0
         return 0
@@ -189,6 +233,11 @@ class BinPredictor(Predictor):
         # A step toward a sample ends between two values of the bin, however it is rounded.
         self._means[newest] += (self.outcome - self._means[newest]) / self._seen[newest]
         return self._means[self.predict_bin(newest)]
+
+    def transfer(self, archive: Archive) -> cython.int:
+        Predictor.transfer(self, archive)
+        archive.move(self._means, cython.sizeof(PerBin))
+        return archive.move(self._seen, cython.sizeof(PerBin))
 
     def predict_bin(self, newest: cython.int) -> cython.int:
         """Learn a bin and return one that has been seen."""

@@ -4,9 +4,12 @@ A pattern is a run of bins; its children are the bins that have followed it. The
 at the newest sample are the next sample's contexts, so none is ever looked up from the root.
 """
 
+from typing import Any
+
 import cython
 from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.libc.string import memset
+from cython.cimports.phased.forecast.archive import Archive
 from cython.cimports.phased.forecast.layout import (
     BINS,
     MAX_ORDER,
@@ -81,6 +84,36 @@ class SMM(BinPredictor):
     def __dealloc__(self) -> None:
         free(self._patterns)
         free(self._cursors)
+
+    def options(self) -> dict[str, Any]:
+        return BinPredictor.options(self) | {
+            "order": self._order,
+            "capacity": None if self._lifetime == 2**30 else self._capacity,
+            "estimator": ESTIMATORS[self._estimator],
+        }
+
+    @cython.ccall
+    @cython.exceptval(-1, check=False)
+    def transfer(self, archive: Archive) -> cython.int:
+        BinPredictor.transfer(self, archive)
+        room: cython.uint = archive.number(self._room, self._room, self._capacity)
+        self._size = archive.number(self._size, 1, room)
+        archive.check(not archive.loading or room <= 32 + len(archive.data) or room <= 2**16)
+        while self._room < room:
+            self._make_room()
+        archive.move(cython.address(self._age), cython.sizeof(self._age))
+        archive.move(self._lambdas, cython.sizeof(PerOrder))
+        archive.move(self._patterns, self._size * cython.sizeof(Pattern))
+        index: cython.uint
+        for index in range(self._size):
+            pattern: Pattern = self._patterns[index]
+            archive.check(max(pattern.child, pattern.sibling) < self._size)
+            archive.check(pattern.bin < BINS and pattern.length <= self._order)
+        cursor: cython.int
+        for cursor in range(self._order * self.horizon):
+            self._cursors[cursor] = archive.number(self._cursors[cursor], 0, self._size - 1)
+        self._contexts = self._cursors + ((self.turn or self.horizon) - 1) * self._order
+        return 0
 
     def probabilities(self) -> list[float]:
         """The probability of each bin, for the forecast that was made last."""

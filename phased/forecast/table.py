@@ -1,9 +1,12 @@
 """The table predictor: what followed the newest bins when they were last seen."""
 
+from typing import Any
+
 import cython
 from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memset
-from cython.cimports.phased.forecast.layout import MAX_ORDER, Entry, prefetch, prefetch_all
+from cython.cimports.phased.forecast.archive import Archive
+from cython.cimports.phased.forecast.layout import BINS, MAX_ORDER, Entry, prefetch, prefetch_all
 from cython.cimports.phased.forecast.predictor import BinPredictor
 
 from phased.errors import PhasedError
@@ -46,6 +49,29 @@ class Table(BinPredictor):
         free(self._entries)
         free(self._buckets)
         free(self._keys)
+
+    def options(self) -> dict[str, Any]:
+        return BinPredictor.options(self) | {"order": self._order, "capacity": self._capacity}
+
+    @cython.ccall
+    @cython.exceptval(-1, check=False)
+    def transfer(self, archive: Archive) -> cython.int:
+        BinPredictor.transfer(self, archive)
+        size: cython.int = archive.number(self._size, 0, self._capacity)
+        while self._room <= size:
+            self._grow()
+        self._size = size
+        archive.move(self._keys, 8 * self.horizon)
+        index: cython.int
+        for index in range(size + 1):  # field by field: chains are rebuilt, and padding is left out
+            entry: cython.pointer[Entry] = self._entries + index
+            archive.move(cython.address(entry[0].key), cython.sizeof(entry[0].key))
+            entry[0].newer = archive.number(entry[0].newer, 0, size)
+            entry[0].older = archive.number(entry[0].older, 0, size)
+            entry[0].follower = archive.number(entry[0].follower, 0, BINS - 1)
+            if index and archive.loading:
+                self._join_bucket(index)
+        return 0
 
     @cython.cfunc
     @cython.exceptval(check=False)

@@ -44,7 +44,7 @@ class Stat:
 
 class Proc:
     def __init__(self, root: str = "/proc") -> None:
-        self._root = root
+        self.root = root
 
     def check_namespace(self) -> None:
         """The kernel's records hold our PID namespace's numbers, and so must /proc."""
@@ -59,7 +59,7 @@ class Proc:
         """Whether /proc has `hidepid`, here or for init: a service may get a /proc of its own."""
         for pid in ("self", "1"):
             try:
-                mounts = Path(self._root, pid, "mountinfo").read_bytes()
+                mounts = Path(self.root, pid, "mountinfo").read_bytes()
             except OSError:
                 continue
             options = re.findall(rb"^(?:\S+ ){4}/proc .* - proc \S+ (\S+)$", mounts, re.MULTILINE)
@@ -92,7 +92,7 @@ class Proc:
             return [] if stat and stat.is_kernel else None
         paths = command.split(b"\0")[:_LEADING_ARGUMENTS]
         with contextlib.suppress(OSError):
-            paths.append(os.readlink(os.fsencode(f"{self._root}/{pid}/exe")))  # noqa: PTH115
+            paths.append(os.readlink(os.fsencode(f"{self.root}/{pid}/exe")))  # noqa: PTH115
         names = [path.removesuffix(b" (deleted)").rpartition(b"/")[2] for path in paths]
         return [decode_name(name) for name in names if decode_name(name[:15]) == cut]
 
@@ -142,7 +142,7 @@ class Proc:
 
     def owner(self, pid: int) -> int | None:
         try:
-            return os.stat(f"{self._root}/{pid}").st_uid  # noqa: PTH116
+            return os.stat(f"{self.root}/{pid}").st_uid  # noqa: PTH116
         except OSError:
             return None
 
@@ -154,13 +154,13 @@ class Proc:
 
     def _numbers(self, folder: str) -> set[int]:
         try:
-            names = os.listdir(f"{self._root}/{folder}")  # noqa: PTH208
+            names = os.listdir(f"{self.root}/{folder}")  # noqa: PTH208
         except OSError:
             return set()
         return {int(name) for name in names if name.isdigit()}
 
     def _read(self, name: str) -> bytes:
         try:
-            return read_small(f"{self._root}/{name}")
+            return read_small(f"{self.root}/{name}")
         except OSError:
             return b""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from phased.batch import Thread
 from phased.patterns import CGROUP_FIELDS, NAME_FIELDS, Pattern, is_cut
 from phased.perf.procfs import Proc
+from phased.perf.programs import identify as identify_program
 from phased.sources.cgroup_ids import CgroupIds
 
 UNKNOWN = "unknown"  # a thread that was gone before it could be asked its name
@@ -29,6 +30,7 @@ class Names:
         self.unchecked = 0  # threads left out because `exclude` might have meant them
         self.proc = proc or Proc()
         self._cgroups: dict[int, str | None] = {}
+        self._programs: dict[int, str] = {}
 
     def describe(
         self,
@@ -39,6 +41,7 @@ class Names:
         parent: int = 0,
         cgroup_id: int = 0,
         before: Thread | None = None,
+        identify: bool = False,
     ) -> Description:
         """Complete what the kernel's records have told. 0 is an unknown parent or cgroup."""
         guessed: tuple[str, ...] = ()
@@ -51,6 +54,7 @@ class Names:
         if tid == pid:
             process = comm
             self._cgroups.pop(pid, None)  # a service is moved between its fork and its exec
+            self._programs.pop(pid, None)
         elif process is None:
             stat = self.proc.stat(pid, pid)
             process = stat.name if stat else before.process if before else comm
@@ -62,7 +66,8 @@ class Names:
             cgroup = before.cgroup
         elif cgroup is None:
             cgroup, guessed = self._cgroup(parent) or "", guessed + CGROUP_FIELDS
-        return Description(Thread(pid, tid, comm, process, cgroup), guessed)
+        program = (self._program(pid) if identify else "") or (before.program if before else "")
+        return Description(Thread(pid, tid, comm, process, cgroup, program), guessed)
 
     def admits(self, thread: Thread, guessed: Sequence[str] = ()) -> bool:
         """In doubt, a thread is excluded."""
@@ -92,6 +97,12 @@ class Names:
     def forget(self) -> None:
         """Drop what is cached: no record tells when a process moves to another cgroup."""
         self._cgroups.clear()
+        self._programs.clear()
+
+    def _program(self, pid: int) -> str:
+        if pid not in self._programs:
+            self._programs[pid] = identify_program(pid, self.proc.root)
+        return self._programs[pid]
 
     def _cgroup(self, pid: int) -> str | None:
         if pid not in self._cgroups:

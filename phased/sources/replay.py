@@ -13,7 +13,7 @@ from phased.batch import Batch, Thread
 from phased.errors import PhasedError
 from phased.sources.base import Source
 from phased.traces.counters import stream_counters
-from phased.traces.trace import Block, Change
+from phased.traces.trace import Block, Change, named_for_itself
 
 _CAPACITY = 1024  # rows; also the most changes of thread in one batch
 SHORTEST_WAIT_NS = 1_000_000  # ticks that would come sooner share a batch
@@ -26,6 +26,7 @@ class Replay(Source):
     """`speed` 2 is twice as fast, and 0 as fast as possible."""
 
     name = "replay"
+    names_programs = False  # whether a series that has no program counts as one by its name
 
     def __init__(self, path: str | Path, speed: float = 1.0) -> None:
         if not (speed == 0 or _SPEEDS[0] <= speed <= _SPEEDS[1]):
@@ -133,7 +134,8 @@ class Replay(Source):
         if self._slots[theirs] < 0:
             self._slots[theirs] = self._free.pop() if self._free else len(self.batch.threads)
         slot = int(self._slots[theirs])
-        self.batch.threads[slot] = thread
+        by_name = self.names_programs and not self.recorded
+        self.batch.threads[slot] = named_for_itself(thread) if by_name else thread
         self.batch.named.append(slot)
 
     def _wait_ns(self) -> int:

@@ -9,7 +9,7 @@ from phased.perf.ring cimport Ring
 @cython.no_gc
 cdef class Window:
     cdef int slot, pid, tid, parent, cpu
-    cdef long long born_ns, start_ns, woke_ns, last_ns, named_ns
+    cdef long long born_ns, start_ns, woke_ns, last_ns, named_ns, identified_ns
     cdef long long cpu_ns, running_ns, spent_ns, activity
     cdef unsigned long long cgroup_id
     cdef PerEvent counts
@@ -55,7 +55,7 @@ cdef class Windows:
     cdef void _forked(self, Ring ring, long long time_ns)
     cdef void _exited(self, Ring ring, long long time_ns)
     cdef void _renamed(self, Ring ring, long long time_ns)
-    cdef void _name(self, Window window, long long now_ns)
+    cdef void _name(self, Window window, long long now_ns, bint identify)
     cdef void _write(self, Window window, int row, long long end_ns, long long unix_offset_ns)
     cdef double _count(self, Window window, int event)
     cdef void _sweep(self, long long now_ns)

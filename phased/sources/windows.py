@@ -15,7 +15,7 @@ from cython.cimports.phased.perf.meter import Meter
 from cython.cimports.phased.perf.ring import Ring
 from numpy.typing import NDArray
 
-from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
+from phased.batch import BUSY_NS, CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
 from phased.perf import abi
 from phased.perf.group import Counters
 from phased.perf.meter import MAX_EVENTS
@@ -23,6 +23,7 @@ from phased.perf.procfs import decode_name
 from phased.sources.names import Names
 
 _PERIOD = cython.declare(cython.longlong, PERIOD_NS)
+_BUSY = cython.declare(cython.longlong, BUSY_NS)
 _WALL_LIMIT = cython.declare(cython.longlong, 100_000_000)  # for a thread that runs little
 _SECOND = cython.declare(cython.longlong, 1_000_000_000)
 _NAME_LIFE = cython.declare(cython.longlong, 10 * _SECOND)
@@ -51,6 +52,7 @@ class Window:
         self.start_ns = 0  # the end of the previous window
         self.woke_ns = 0  # the start of this window's first slice
         self.named_ns = 0  # 0 while the name is due
+        self.identified_ns = 0  # when its program was last looked up
         self.cpu_ns = self.running_ns = 0  # on a CPU, and with its counters on the PMU
         self.cgroup_id = 0  # at the end of its newest slice, if a sample said
         self.spent_ns = 0  # CPU time since `busiest`
@@ -199,12 +201,15 @@ class Windows:
                 self._open[kept] = window
                 kept += 1
                 continue
+            identify: cython.bint = window.cpu_ns >= _BUSY and not window.ending
+            identify &= not window.identified_ns or now_ns - window.identified_ns > _NAME_LIFE
             if (
-                self._filters_cgroups
+                identify
+                or self._filters_cgroups
                 or not window.named_ns
                 or now_ns - window.named_ns > _NAME_LIFE
             ):
-                self._name(window, now_ns)
+                self._name(window, now_ns, identify)
             if window.admitted:
                 self._write(window, rows, end_ns, unix_offset_ns)
                 rows += 1
@@ -298,7 +303,7 @@ class Windows:
         window.comm = None if window.parent == self._kthreadd else decode_name(ring.text(2)[:15])
         window.named_ns = 0
 
-    def _name(self, window: Window, now_ns: cython.longlong) -> cython.void:
+    def _name(self, window: Window, now_ns: cython.longlong, identify: cython.bint) -> cython.void:
         before: Thread | None = window.thread
         if before and window.ending and window.comm in (None, before.comm):
             replaced: cython.bint = self._by_tid.get(window.tid) is not window
@@ -307,8 +312,17 @@ class Windows:
         leader: Window | None = self._by_tid.get(window.pid)
         process = leader.comm if leader is not None else None
         thread, guessed = self._names.describe(
-            window.pid, window.tid, window.comm, process, window.parent, window.cgroup_id, before
+            window.pid,
+            window.tid,
+            window.comm,
+            process,
+            window.parent,
+            window.cgroup_id,
+            before,
+            identify,
         )
+        if identify:
+            window.identified_ns = now_ns
         window.named_ns = now_ns
         if window.tid != window.pid or thread.comm == thread.process:
             window.comm = thread.comm

@@ -93,9 +93,10 @@ def _read_text(stream: BinaryIO, file: str) -> Trace:
 
 def _join(recording: Recording, file: str) -> Trace:
     threads: list[Thread] = []
+    firsts: list[Thread] = []
     numbers = np.full(64, -1, np.int32)  # of the series in each slot
     # Growing buffers rather than lists of blocks, so that no sample is held twice.
-    owner, tick_ns, cpu, counts = (bytearray() for _ in range(4))
+    owner, tick_ns, end_ns, cpu, counts = (bytearray() for _ in range(5))
     for block in recording.blocks():
         done = 0
         for row, slot, thread in block.changes:
@@ -108,10 +109,14 @@ def _join(recording: Recording, file: str) -> Trace:
             elif numbers[slot] < 0:
                 numbers[slot] = len(threads)
                 threads.append(thread)
+                firsts.append(thread)
             else:
                 threads[numbers[slot]] = thread
+                if not firsts[numbers[slot]].program:
+                    firsts[numbers[slot]] = thread
         owner += numbers[block.slot[done:]].data
         tick_ns += block.tick_ns.data
+        end_ns += b"" if block.end_ns is None else block.end_ns.data
         cpu += block.cpu.data
         counts += block.counts.ravel().data
 
@@ -121,22 +126,23 @@ def _join(recording: Recording, file: str) -> Trace:
     return Trace(
         file,
         recording.events,
-        _name_series([thread for thread, kept in zip(threads, present, strict=True) if kept]),
+        _name_series([(threads[i], firsts[i]) for i in np.flatnonzero(present)]),
         (np.cumsum(present, dtype=np.int32) - 1)[owners],
         np.frombuffer(tick_ns, np.int64),
         np.frombuffer(cpu, np.int32),
         np.frombuffer(counts).reshape(-1, len(recording.events)),
         recorded=True,
         top_hz=recording.top_hz,
+        end_ns=np.frombuffer(end_ns, np.int64),
         notes=[f"{file} has {holes} hole(s) where the disk was full or slow."] if holes > 0 else [],
     )
 
 
-def _name_series(threads: list[Thread]) -> list[Series]:
+def _name_series(threads: list[tuple[Thread, Thread]]) -> list[Series]:
     seen: Counter[str] = Counter()
     series = []
-    for thread in threads:
+    for thread, first in threads:
         name = f"{thread.comm}-{thread.tid}"
         seen[name] += 1
-        series.append(Series(name if seen[name] == 1 else f"{name}#{seen[name]}", thread))
+        series.append(Series(name if seen[name] == 1 else f"{name}#{seen[name]}", thread, first))
     return series

@@ -29,7 +29,7 @@ class _Header(msgspec.Struct, omit_defaults=True):
     top_hz: list[Annotated[float, msgspec.Meta(ge=0)] | None] | None = None  # by CPU
 
 
-class _Thread(msgspec.Struct):
+class _Thread(msgspec.Struct, omit_defaults=True):
     """Apart from `Thread`, so that a change there cannot change the format."""
 
     pid: _Id
@@ -37,6 +37,7 @@ class _Thread(msgspec.Struct):
     comm: str
     process: str
     cgroup: str
+    program: str = ""
 
 
 class _Index(msgspec.Struct):
@@ -70,7 +71,7 @@ def encode_ticks(ticks: Sequence[Tick]) -> bytes:
     rows = 0
     for tick in ticks:
         for slot, t in tick.changes:
-            stored = _Thread(t.pid, t.tid, t.comm, t.process, t.cgroup) if t else None
+            stored = _Thread(t.pid, t.tid, t.comm, t.process, t.cgroup, t.program) if t else None
             changes.append((rows, slot, stored))
         rows += tick.rows
     index = msgspec.json.encode(_Index(len(ticks), rows, ticks[0].restart, changes))
@@ -148,7 +149,8 @@ class Recording:
         if len(payload) != at + 16 * index.ticks + (16 + 8 * width) * rows:
             raise ValueError("columns of the wrong size")
         time_ns, sizes = np.frombuffer(payload, "<i8", 2 * index.ticks, at).reshape(-1, 2).T
-        at += 16 * index.ticks + 8 * rows  # past `end_ns` too: a replay stamps its own
+        end_ns = np.frombuffer(payload, "<i8", rows, at + 16 * index.ticks)
+        at += 16 * index.ticks + 8 * rows
         slot, cpu = np.frombuffer(payload, "<i4", 2 * rows, at).reshape(2, rows)
         counts = np.frombuffer(payload, "<f8", offset=at + 8 * rows).reshape(rows, width)
 
@@ -158,7 +160,9 @@ class Recording:
         if ((sizes < 0) | (sizes > rows)).any() or sizes.sum() != rows:
             raise ValueError("ticks and rows disagree")
         self._time_ns = int(times[-1])
-        return Block(np.repeat(time_ns, sizes), slot, cpu, counts, self._changes(index, slot))
+        return Block(
+            np.repeat(time_ns, sizes), slot, cpu, counts, self._changes(index, slot), end_ns
+        )
 
     def _changes(self, index: _Index, slots: np.ndarray) -> list[Change]:
         changes = []
@@ -174,7 +178,8 @@ class Recording:
             checked = row
             if t is not None:
                 self._live.add(slot)
-                changes.append(Change(row, slot, Thread(t.pid, t.tid, t.comm, t.process, t.cgroup)))
+                thread = Thread(t.pid, t.tid, t.comm, t.process, t.cgroup, t.program)
+                changes.append(Change(row, slot, thread))
             elif slot in self._live:
                 self._live.remove(slot)
                 changes.append(Change(row, slot, None))

@@ -1,7 +1,7 @@
 """Counter samples from a file, in columns: whole as a `Trace`, or piecemeal as `Block`s."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,11 @@ class Change(NamedTuple):
     thread: Thread | None
 
 
+def named_for_itself(thread: Thread) -> Thread:
+    """With its name for its program, where a file does not tell programs."""
+    return replace(thread, program=f"{thread.comm}@file#{'0' * 16}")
+
+
 @dataclass(frozen=True)
 class Block:
     """Consecutive samples, and the comings and goings of their threads."""
@@ -26,6 +31,7 @@ class Block:
     cpu: NDArray[np.int32]
     counts: NDArray[np.float64]
     changes: list[Change]  # in order of row
+    end_ns: NDArray[np.int64] | None = None  # Unix time, in a recording
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Series:
 
     name: str  # unique within a trace
     thread: Thread  # for a CPU or a whole file, a stand-in with made-up ids
+    first: Thread | None = None  # as it was when its program became known
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,19 @@ class Trace:
     top_hz: tuple[float, ...] = ()  # each CPU's top frequency; 0 if unknown
     uncounted: tuple[str, ...] = ()  # events that the file names but never has a number for
     notes: list[str] = field(default_factory=list)  # what the user should know about the reading
+    end_ns: NDArray[np.int64] | None = None  # Unix time, in a recording
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """See `phased.traces.read`."""
+        table = {"series": np.array([one.name for one in self.series], object)[self.owner]}
+        for name in ("pid", "tid", "comm", "process", "cgroup", "program"):
+            values = [getattr(one.thread, name) for one in self.series]
+            table[name] = np.array(values, int if name.endswith("id") else object)[self.owner]
+        times = {"time": self.tick_ns / 1e9} | (
+            {} if self.end_ns is None else {"end_ns": self.end_ns}
+        )
+        counts = dict(zip(self.events, self.counts.T, strict=True))
+        return {**table, **times, "cpu": self.cpu, **counts}
 
     def rows_by_series(self) -> list[NDArray[np.intp]]:
         order = np.argsort(self.owner, kind="stable")

@@ -61,6 +61,8 @@ def test_a_small_case_worked_out_on_paper(tmp_path):
         "samples": 4,
         "overall": 2.25,
         "max": 4.0,
+        "program": "",
+        "large_moves": {"count": 2, "foreseen": 0, "larger": 2, "covered": 0},
         "error": {"last": pytest.approx((5 + 0 + 9) / 3 * 5)},
         "variability": {
             "mean_step": pytest.approx((1 + 0 + 2) / 3 / 3 * 100),
@@ -75,7 +77,7 @@ def test_errors_follow_from_the_forecasts_file(example, tmp_path, horizon, top):
     options = ["--horizon", horizon, "--forecasts", tmp_path / "f.csv"] + ["--max", top] * bool(top)
     result = scores(example, *options)
     rows = list(csv.DictReader((tmp_path / "f.csv").read_text().splitlines()))
-    assert list(rows[0]) == ["series", "actual", *PREDICTORS]
+    assert list(rows[0]) == ["series", "actual", *PREDICTORS, "low", "high", "time", "cpu"]
     actual = [float(row["actual"]) for row in rows]
     assert actual == [i / c for i, c, *_ in example_trace.counts(5000).tolist()]
     assert [float(row["last"]) for row in rows[1:]] == actual[:-1]

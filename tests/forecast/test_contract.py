@@ -1,19 +1,25 @@
-"""What every predictor in the registry must do."""
+"""What every predictor must do. PHASED_TEST_PREDICTOR names a user's own to try as well."""
 
 import contextlib
+import copy
 import ctypes.util
+import os
+import pickle
 import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from phased.errors import PhasedError
-from phased.forecast import MAX_HORIZON, PREDICTORS, create
+from phased.forecast import MAX_HORIZON, PREDICTORS, create, restore
 from phased.forecast.predictor import Predictor
 
-every_predictor = pytest.mark.parametrize("name", PREDICTORS)
+OWN = os.environ.get("PHASED_TEST_PREDICTOR") or f"{Path(__file__).with_name('own.py')}:Smooth"
+every_predictor = pytest.mark.parametrize("name", [*PREDICTORS, pytest.param(OWN, id="own")])
+every_compiled = pytest.mark.parametrize("name", PREDICTORS)
 some_horizons = pytest.mark.parametrize("horizon", [1, 7])
 
 
@@ -183,7 +189,7 @@ def test_the_names_can_be_had_without_numpy():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-@every_predictor
+@every_compiled
 def test_one_whose_initialisation_failed_refuses_to_work(name):
     kind = type(create(name))
     starts = [
@@ -212,3 +218,58 @@ def test_what_is_masked_is_a_gap(name):
     )
     plain = create(name, channels=2).run(*(a.astype(float).filled(np.nan) for a in (values, side)))
     np.testing.assert_array_equal(create(name, channels=2).run(values, side), plain)
+
+
+@every_predictor
+@some_horizons
+@pytest.mark.parametrize("samples", [0, 1, 45, 3000])
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        lambda one: restore(one.save()),
+        copy.copy,
+        copy.deepcopy,
+        lambda one: pickle.loads(pickle.dumps(one)),
+    ],
+)
+def test_a_duplicate_carries_on_with_identical_forecasts(name, horizon, samples, duplicate):
+    values, side = phases(samples + 400)
+    values[::3] = np.random.default_rng(1).uniform(0, 5, len(values[::3]))
+    original = create(name, maximum=4, horizon=horizon, channels=2)
+    original.run(values[:samples], side[:samples])
+    twin = duplicate(original)
+    assert twin.samples == samples
+    assert np.array_equal(*(one.run(values[samples:], side[samples:]) for one in (twin, original)))
+
+
+@every_predictor
+def test_a_saved_state_that_is_damaged_or_too_new_is_refused(name):
+    data = create(name).save()
+    for bad, words in [
+        (data[:-1], "damaged"),
+        (data[:99] + b"!" + data[100:], "damaged"),
+        (data.replace(b"predictor 1", b"predictor 2"), "later format"),
+        (b"", "not a predictor"),
+    ]:
+        with pytest.raises(PhasedError, match=words):
+            restore(bad)
+
+
+@every_compiled
+def test_a_state_of_version_1_carries_on(name):
+    """The files hold 100 samples of the pattern below, and are never to be rewritten."""
+    predictor = restore(Path(__file__).with_name("version-1").joinpath(name).read_bytes())
+    pattern = np.resize([0.6, 0.6, 2.1, 3.4, 1.4], 11)
+    assert predictor.samples == 100
+    expected = pattern[:-1] if name == "last" else pattern[1:]
+    assert predictor.run(pattern[:-1]).forecast == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [("1 / 0", "ZeroDivisionError"), ("float('nan')", "finite"), ("'x'", "failed")],
+)
+def test_a_users_predictor_that_fails_is_named(tmp_path, body, words):
+    (tmp_path / "bad.py").write_text(f"class Bad:\n def predict(self, value, side): return {body}")
+    with pytest.raises(PhasedError, match=f"bad.py:Bad.*{words}"):
+        create(f"{tmp_path}/bad.py:Bad").update(1)

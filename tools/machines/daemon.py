@@ -26,7 +26,9 @@ class Daemon(Server):
         **popen: Any,
     ) -> None:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PHASED_")}
-        super().__init__(port, env={**inherited, **(env or {})}, **popen)
+        super().__init__(port, env=inherited, **popen)
+        inherited.pop("STATE_DIRECTORY", None)
+        inherited |= {"XDG_STATE_HOME": str(self.folder), **(env or {})}
         self.url = f"http://{LOOPBACK}:{self.port}/metrics"
         (self.folder / "phased.toml").touch()
         # Of an option given twice the last counts, so `arguments` can override these.

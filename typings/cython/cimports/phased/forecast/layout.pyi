@@ -73,3 +73,54 @@ class Bet:
     last: float
     consensus: float
     corrected: float
+
+class Learned:
+    samples: int
+    scored: int
+    log_level: float
+    peak: float
+    smooth: float
+    error: float
+    gain: float
+    gain_squared: float
+    losses: PerExpert
+    tilt: PerExpert
+    slopes: Slopes
+    log_weights: PerSignal
+    weights: PerSignal
+
+LONGEST_TRACK: int
+PARTICLES: int
+RECENT: int
+SEARCHED: int
+GUIDES: int
+
+PerParticle: TypeAlias = pointer[float]
+Tickets: TypeAlias = pointer[int]
+PerSearched: TypeAlias = pointer[float]
+PerGuide: TypeAlias = pointer[float]
+
+class Alignment:
+    position: PerParticle
+    speed: PerParticle
+    level: PerParticle
+    weight: PerParticle
+    recent: pointer[float]
+    noise: float
+    mismatch: float
+    seen: int
+    sweep: int
+    random: int
+
+class Advice:
+    own: float
+    alternative: float
+    guides: PerGuide
+    is_move: int
+
+class Standing:
+    samples: int
+    error: float
+    losses: pointer[float]
+    gains: pointer[float]
+    squares: pointer[float]

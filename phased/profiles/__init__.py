@@ -1,0 +1,1 @@
+"""Profiles on disk: their format, and the folder that the daemon keeps them in."""

@@ -1,0 +1,64 @@
+"""A profile's file, version 1: a line with the version, one of JSON, its memory, and a CRC-32."""
+
+import hashlib
+import zlib
+from typing import Annotated
+
+import msgspec
+
+from phased.errors import PhasedError
+from phased.forecast.profiles import Key, Profile
+
+SUFFIX = ".profile"
+LARGEST = 1 << 20  # bytes
+_MAGIC, _VERSION = b"phased profile ", 1
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+
+
+class LaterFormat(PhasedError):
+    """Not damage: a later release may yet read it."""
+
+
+class _Header(msgspec.Struct):
+    program: str
+    thread: str
+    series: str
+    horizon: _Count
+    channels: _Count
+    process: str
+    cgroup: str
+    uses: _Count
+    used: Annotated[float, msgspec.Meta(ge=0, lt=1e11)]
+    samples: _Count
+
+
+def name_of(key: Key) -> str:
+    """A process's own text never reaches a path."""
+    return hashlib.blake2b(msgspec.json.encode(key), digest_size=12).hexdigest() + SUFFIX
+
+
+def encode(profile: Profile) -> bytes:
+    p = profile
+    header = _Header(*p.key, p.process, p.cgroup, p.uses, p.used, p.samples)  # type: ignore[call-arg]
+    return b"%s%d\n%s\n%s" % (_MAGIC, _VERSION, msgspec.json.encode(header), p.save())
+
+
+def seal(data: bytes) -> bytes:
+    return data + zlib.crc32(data).to_bytes(4, "little")
+
+
+def decode(data: bytes) -> Profile:
+    first, head, memory = [*data[:-4].split(b"\n", 2), b"", b""][:3]
+    if not first.startswith(_MAGIC) or seal(data[:-4]) != data:
+        raise PhasedError("it is damaged")
+    if first != b"%s%d" % (_MAGIC, _VERSION):
+        raise LaterFormat("it is in a later format")
+    try:
+        h = msgspec.json.decode(head, type=_Header)
+        key = Key(h.program, h.thread, h.series, h.horizon, h.channels)
+        profile = Profile(key, h.uses, h.used, h.samples)
+        profile.process, profile.cgroup = h.process, h.cgroup
+        profile.load(memory)
+    except (ValueError, RecursionError, msgspec.DecodeError, PhasedError):
+        raise PhasedError("it is damaged") from None
+    return profile

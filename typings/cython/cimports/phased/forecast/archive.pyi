@@ -1,0 +1,1 @@
+from phased.forecast.archive import Archive as Archive

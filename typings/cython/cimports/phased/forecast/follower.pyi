@@ -1,0 +1,1 @@
+from phased.forecast.follower import Follower as Follower

@@ -1,0 +1,1 @@
+from phased.forecast.guided import Guided as Guided

@@ -1,0 +1,1 @@
+from phased.forecast.track import Track as Track
