@@ -89,7 +89,7 @@ _MOST_DEVIATION = cython.declare(cython.double, 1.5)  # errors, of an expert fro
 # Trust begins at a gain of this many standard errors over the last value, and is whole at one more.
 _PROOF = cython.declare(cython.double, 2)
 _GAIN_KEEP = cython.declare(cython.double, 0.998)
-_INHERITED = cython.declare(cython.double, 0.3)  # the share of an earlier thread's gain that counts
+_INHERITED = cython.declare(cython.double, 0.6)  # the share of an earlier thread's gain that counts
 # The interval takes in a jump of this share of the forecast plus so many of its own widths,
 _JUMP = cython.declare(cython.double, 0.1)
 _JUMP_WIDTHS = cython.declare(cython.double, 0.25)

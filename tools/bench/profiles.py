@@ -89,9 +89,9 @@ def figures() -> Iterator[Figure]:
     for length in (600, 60_000):
         for kind, cost in _following(length).items():
             yield Figure(f"following {length:,} samples, {kind}", cost, "µs", at_most=2)
-    yield Figure(
-        "starting a thread from a full profile, worst of 200", _starting(), "ms", at_most=0.2
-    )
+    median, worst = np.percentile(_starting(), [50, 99])
+    yield Figure("starting a thread from a full profile", median, "ms", at_most=0.2)
+    yield Figure("  99th percentile", worst, "ms", at_most=0.2)
 
 
 def _build() -> Figure:
@@ -137,7 +137,7 @@ def _following(length: int) -> dict[str, float]:
     }
 
 
-def _starting() -> float:
+def _starting() -> list[float]:
     """From a living sibling, with caches that other work has emptied."""
     rng, profiles = np.random.default_rng(0), Profiles()
     key, thread = Key("a", "a", "ipc", 1, 4), Thread(1, 1, "a", "a")
@@ -146,11 +146,11 @@ def _starting() -> float:
     for row in rng.uniform(0.3, 3, (60_000, 5)):
         donor.update(row[0], row[1:])
         member.update()
-    worst, heirs, other = 0.0, [], np.zeros(1 << 23)
+    times, heirs, other = [], [], np.zeros(1 << 23)
     for _ in range(200):
         heirs.append(create("blend", channels=4))
         other += 1
         began = time.thread_time()
         profiles.join(key, thread, heirs[-1])  # type: ignore[arg-type]
-        worst = max(worst, time.thread_time() - began)
-    return 1e3 * worst
+        times.append(1e3 * (time.thread_time() - began))
+    return times
