@@ -14,7 +14,7 @@ _INTERPRETER = re.compile(
     rb"(python|pypy|perl|ruby|node(js)?|deno|bun|php|lua(jit)?|java|julia|tclsh|Rscript|[gm]?awk"
     rb"|(ba|da|z|k|a)?sh)[-\d.]*t?"
 )
-_VALUED = (b"-cp", b"-classpath", b"--class-path", b"-W", b"-X", b"-o", b"--require", b"-v")
+_VALUED = (b"-cp", b"-classpath", b"--class-path", b"-W", b"-X", b"-o", b"--require")
 _INLINE = (b"-c", b"-e", b"-E", b"--eval")
 
 

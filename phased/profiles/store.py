@@ -29,9 +29,13 @@ def default_directory() -> Path:
     if state := os.environ.get("STATE_DIRECTORY", "").partition(":")[0]:
         return Path(state, "profiles")
     home = Path(os.environ.get("XDG_STATE_HOME", ""))
-    if not home.is_absolute():
-        home = Path(os.path.expanduser("~/.local/state"))  # noqa: PTH111
-    return home / "phased/profiles"
+    if home.is_absolute():
+        return home / "phased/profiles"
+    # Under `sudo -E` the home is another user's, who could not use the folders that root made.
+    with contextlib.suppress(OSError, RuntimeError):
+        if Path.home().stat().st_uid == os.geteuid():
+            return Path.home() / ".local/state/phased/profiles"
+    raise PhasedError("this user has no home of its own. Name a folder with --profiles DIR.")
 
 
 def read(directory: Path) -> Iterator[tuple[Path, Profile | PhasedError]]:

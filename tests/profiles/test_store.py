@@ -100,7 +100,13 @@ def test_a_folder_that_others_can_write_to_is_refused(tmp_path):
         live(tmp_path)
 
 
-def test_the_default_folder(monkeypatch):
+def test_the_default_folder(monkeypatch, tmp_path):
+    monkeypatch.delenv("XDG_STATE_HOME")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert default_directory() == tmp_path / ".local/state/phased/profiles"
+    monkeypatch.setattr("os.geteuid", lambda: 4_100_000)
+    with pytest.raises(PhasedError, match="no home"):
+        default_directory()
     monkeypatch.setenv("XDG_STATE_HOME", "/x")
     assert default_directory() == Path("/x/phased/profiles")
     monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/phased:/other")

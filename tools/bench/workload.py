@@ -118,10 +118,10 @@ def _commands(folder: Path) -> Iterator[Figure]:
 
     for millions in 1, 10:
         path, size = folder / "long", f"{millions} M references"
-        write_addresses(path, (_trace(10**6, seed) for seed in range(millions)))
+        write_addresses(path, (_trace(10**6, seed) for seed in range(millions)), replace=True)
         yield Figure(f"workload learn, {size}", seconds("learn", "a", path), "s")
         yield Figure(f"workload classify, {size}", seconds("classify", path), "s")
-        generate = "generate", "a", "--references", millions * 10**6, "--out", path
+        generate = "generate", "a", "--references", millions * 10**6, "--force", "--out", path
         yield Figure(f"workload generate, {size}", seconds(*generate), "s")
 
 
