@@ -55,6 +55,9 @@ def evaluate(
             help="Use and add to the profiles stored there; off makes every series start cold.",
         ),
     ] = None,
+    profile_limit: Annotated[
+        str, typer.Option(metavar="SIZE", help="What the stored profiles may take.")
+    ] = "32M",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     forecasts: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Write every sample's forecasts.")
@@ -67,7 +70,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score the predictors on recorded counters."""
-    from phased import values
+    from phased import settings as daemon_settings
     from phased.errors import PhasedError, printable
     from phased.evaluation.memory import Memory
     from phased.evaluation.report import check_output, evaluate_files, longest, write_forecasts
@@ -87,13 +90,9 @@ def evaluate(
 
     settings = Settings(metric, predictors or PREDICTORS, maximum, horizon)
     settings.check()
-    try:
-        folder = values.or_off(values.path)(profiles) if profiles else None
-    except ValueError as error:
-        raise PhasedError(f"--profiles cannot be '{printable(profiles or '')}': {error}") from None
-    memory = Memory(
-        [trace for _, trace in read_each(earlier or ())], sharing=bool(folder or not profiles)
-    )
+    chosen = daemon_settings.of(profiles=profiles, profile_limit=profile_limit)
+    folder = chosen.profiles if isinstance(chosen.profiles, Path) else None
+    memory = Memory([trace for _, trace in read_each(earlier or ())], sharing=bool(chosen.profiles))
     if earlier and not memory.sharing:
         raise PhasedError("--earlier needs profiles. Leave out --profiles off.")
     if folder:
@@ -101,7 +100,7 @@ def evaluate(
         from phased.profiles.store import Store
 
         logs.start()
-        memory.stored = Profiles()
+        memory.stored = Profiles(chosen.profile_limit)
         store = Store(folder, memory.stored)
     report = evaluate_files(files, settings, None if forecasts else keep, memory)
     if folder:

@@ -81,7 +81,9 @@ class History:
         i: cython.int
         for i in range(EXPERTS):
             quarters: cython.float = 4 * log2f(errors[i] * 2.0**40 + 1)
-            record[0].errors[i] = cython.cast(cython.uchar, min(quarters, 255))
+            record[0].errors[i] = (
+                cython.cast(cython.uchar, quarters) if 0 <= quarters < 255 else 255
+            )
         for i in range(self._signals):
             self._codes[i * self._room + self._head] = self._encode(i, signals[i])
         if self._size < self._room:
