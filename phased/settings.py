@@ -11,7 +11,7 @@ from typing import Any
 
 from phased import values
 from phased.errors import PhasedError
-from phased.forecast import DEFAULT_PREDICTOR, MAX_HORIZON, PREDICTORS
+from phased.forecast import DEFAULT_PREDICTOR, MAX_AHEAD, MAX_HORIZON, PREDICTORS
 
 DEFAULT_CONFIG = Path("/etc/phased/phased.toml")
 _LONGEST_FILE = 1 << 20  # characters
@@ -105,6 +105,12 @@ class Settings:
     horizon: int = _setting(
         1, values.number(int, 1, MAX_HORIZON), "K", "Forecast the mean of the next K samples."
     )
+    ahead: int = _setting(
+        0,
+        values.number(int, 0, MAX_AHEAD),
+        "K",
+        "Also forecast each of the next K samples, and the next large move.",
+    )
     cpu_horizon: int = _setting(
         3, values.number(int, 1, MAX_HORIZON), "K", "The same for CPUs. Default: 3."
     )
@@ -119,9 +125,9 @@ class Settings:
     )
     group_by: str = _setting(
         "comm",
-        values.choice("comm", "unit", "container"),
+        values.choice("comm", "unit", "container", "program", "class", "pod"),
         "LABEL",
-        "Split series by unit or container, as well as by process name (comm).",
+        "Split series by unit, container, program, class or pod, as well as by process name.",
     )
     max_groups: int = _setting(
         200, values.number(int, 1, 2000), "N", "Groups with series of their own. Default: 200."
@@ -143,6 +149,21 @@ class Settings:
         values.or_off(values.path),
         "FILE",
         "Certificates to trust for mqtts://. Default: the system's.",
+    )
+    mqtt_cert: Path | None = _setting(
+        None, values.or_off(values.path), "FILE", "A client certificate for mqtts://, in PEM."
+    )
+    mqtt_key: Path | None = _setting(
+        None, values.or_off(values.path), "FILE", "Its private key, if that is a file of its own."
+    )
+    mqtt_client_id: str | None = _setting(
+        None, values.mqtt_text, "ID", "The client id. Default: a new one for each process."
+    )
+    mqtt_rate: float | None = _setting(
+        None,
+        values.or_off(values.number(float, 0.1, 1e6)),
+        "N",
+        "Publish at most N messages a second. Default: no limit.",
     )
     host: str = _setting(
         re.sub(r"[^\w.-]", "_", socket.gethostname()) or "localhost",
@@ -166,6 +187,12 @@ class Settings:
         None, values.or_off(values.number(float, 0.001, 1e9)), "SECONDS", "Stop after this long."
     )
     classify: bool = _setting(True, values.switch, "", "Recognise workloads. Default: on.")
+    code_phases: bool | None = _setting(
+        None,
+        values.switch,
+        "",
+        "Follow the busiest threads' code phases. Default: for --pid, --cgroup or a command.",
+    )
     models: Path | None = _setting(
         None,
         values.path,

@@ -11,7 +11,7 @@ import typer
 from phased import settings
 
 Command = Callable[..., None]
-BROKER = ("mqtt", "mqtt_user", "mqtt_password_file", "mqtt_ca", "host")
+BROKER = (*(name for name in settings.SPECS if name.startswith("mqtt")), "host")
 _CONFIG_HELP = f"Read settings from this TOML file. Default: {settings.DEFAULT_CONFIG}, if present."
 
 

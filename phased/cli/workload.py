@@ -15,9 +15,9 @@ from phased.errors import PhasedError, printable
 from phased.settings import Settings
 
 if TYPE_CHECKING:
-    from phased.workload import commands
-    from phased.workload.features import Recipe
-    from phased.workload.model import Lesson
+    from phased.workload.models.features import Recipe
+    from phased.workload.models.model import Lesson
+    from phased.workload.offline import commands
 
 app = typer.Typer(no_args_is_help=True, help="Teach and recognise programs.")
 
@@ -114,8 +114,8 @@ def learn(
 
     Teaching a label again adds to it. A running daemon notices by itself.
     """
-    from phased.workload import commands
-    from phased.workload.store import Store
+    from phased.workload.models.store import Store
+    from phased.workload.offline import commands
 
     inputs = _inputs(context, files, pid, duration, radix)
     store, wish = Store(settings.models), _wish(not files, accesses, features)
@@ -140,8 +140,8 @@ def classify(
     as_json: Json = False,
 ) -> None:
     """Say which label fits traces, a process or a command."""
-    from phased.workload import commands
-    from phased.workload.store import UNKNOWN, Store
+    from phased.workload.models.store import UNKNOWN, Store
+    from phased.workload.offline import commands
 
     inputs = _inputs(context, files, pid, duration, radix, stdout=2 if as_json else None)
     taught = commands.models_for(Store(settings.models), _wish(not files, accesses, features))
@@ -170,7 +170,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure accuracy, leaving one input out at a time."""
-    from phased.workload import commands, evaluation
+    from phased.workload.offline import commands, evaluation
 
     recipe = _wish(False, accesses, features).recipe()
     corpus = commands.read_corpus(directory, recipe, _base(radix))
@@ -197,8 +197,8 @@ def generate(
 ) -> None:
     """Write a synthetic trace, one hexadecimal address a line."""
     from phased.traces.addresses import write_addresses
-    from phased.workload import synthesis
-    from phased.workload.store import Store
+    from phased.workload.models import synthesis
+    from phased.workload.models.store import Store
 
     store = Store(settings.models)
     blocks = synthesis.generate(store.model(label), store.lessons(label), references, seed)
@@ -209,7 +209,7 @@ def generate(
 @with_settings("models")
 def list_(settings: Settings, as_json: Json = False) -> None:
     """Show the taught labels."""
-    from phased.workload.store import Store
+    from phased.workload.models.store import Store
 
     store = Store(settings.models)
     rows, entries, faults = [["LABEL", "SOURCE", "FEATURES", "MODEL", "TAUGHT WITH"]], [], []
@@ -237,7 +237,7 @@ def list_(settings: Settings, as_json: Json = False) -> None:
 @with_settings("models")
 def forget(settings: Settings, label: Label) -> None:
     """Delete a label's model."""
-    from phased.workload.store import Store
+    from phased.workload.models.store import Store
 
     Store(settings.models).forget(label)
     print(f"Forgot {label}.")
@@ -247,7 +247,7 @@ def forget(settings: Settings, label: Label) -> None:
 @with_settings("models")
 def protect(settings: Settings) -> None:
     """Let only their owner, and the service, read the models."""
-    from phased.workload.store import Store
+    from phased.workload.models.store import Store
 
     store = Store(settings.models)
     for label in (labels := store.labels()):
@@ -263,7 +263,7 @@ def _inputs(
     radix: Radix | None,
     stdout: int | None = None,
 ) -> "list[commands.Input]":
-    from phased.workload.commands import Input
+    from phased.workload.offline.commands import Input
 
     command = context.meta.get("command")
     if [bool(files), pid is not None, bool(command)].count(True) != 1:
@@ -280,7 +280,7 @@ def _inputs(
 
 
 def _wish(live: bool, accesses: Accesses | None, features: Features | None) -> "commands.Wish":
-    from phased.workload.commands import Wish
+    from phased.workload.offline.commands import Wish
 
     if live and accesses:
         raise PhasedError("--accesses is for trace files: a process has only its code sampled.")

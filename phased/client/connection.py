@@ -12,10 +12,16 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from phased import settings
 from phased.client.table import Disconnected, Event, Table
-from phased.publish import messages
 from phased.publish.broker import Broker
 from phased.publish.link import Link
 from phased.publish.messages import CpuForecast, CpuForecasts, Forecasts, Status, ThreadForecast
+from phased.publish.topics import (
+    classes_topic,
+    cpu_topic,
+    forecast_topic,
+    status_topic,
+    workload_topic,
+)
 
 _MOST_WAITING = 1024  # events; at this many, the forecasts among them go
 
@@ -126,10 +132,10 @@ class Client:
     def follow(self, host: str | None) -> None:
         """Change to that daemon alone: a fleet's forecasts would swamp a subscriber."""
         self._table.follow(host)
-        topics = [messages.status_topic("+" if self._discover or not host else host)]
+        topics = [status_topic("+" if self._discover or not host else host)]
         if host:
-            topics += [messages.workload_topic(host), messages.classes_topic(host)]
-            for topic in (messages.forecast_topic, messages.cpu_topic):
+            topics += [workload_topic(host), classes_topic(host)]
+            for topic in (forecast_topic, cpu_topic):
                 topics += [topic(host, m) for m in self._metrics] or [topic(host, "") + "#"]
         self._link.want(topics)
 

@@ -9,7 +9,6 @@ from typing import Generic, TypeAlias, TypeVar
 import msgspec
 
 from phased.forecast import MAX_HORIZON
-from phased.publish import messages
 from phased.publish.messages import (
     MAX_METRICS,
     VERSION,
@@ -21,6 +20,7 @@ from phased.publish.messages import (
     ThreadForecast,
     Workload,
 )
+from phased.publish.topics import cpu_topic, forecast_topic
 
 MAX_HOSTS, MAX_CLASSES, MAX_ROWS = 10_000, 4096, 262_144
 _LONGEST_PACE_NS = 100_000_000  # assumed of a sample that does not say when the next is due
@@ -143,7 +143,7 @@ class Table:
         yield status
 
     def _take_threads(self, topic: str, message: Forecasts) -> list[Event]:
-        if not self._is_expected(topic, message, messages.forecast_topic):
+        if not self._is_expected(topic, message, forecast_topic):
             return []
         rows, now = self._threads[message.metric], self._clock()
         self._check(rows, message, message.threads)
@@ -157,7 +157,7 @@ class Table:
         return [Ended(message.metric, message.ended), message] if message.ended else [message]
 
     def _take_cpus(self, topic: str, message: CpuForecasts) -> list[Event]:
-        if not self._is_expected(topic, message, messages.cpu_topic):
+        if not self._is_expected(topic, message, cpu_topic):
             return []
         rows, now = self._cpus[message.metric], self._clock()
         self._check(rows, message, message.cpus)

@@ -15,7 +15,7 @@ import msgspec
 
 from phased.perf.procfs import Proc
 from phased.publish.messages import VERSION, Workload
-from phased.workload.protocol import MAX_BUSIEST, Verdict
+from phased.workload.live.protocol import MAX_BUSIEST, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Supervisor:
         self._proc = Proc()
         self._started: dict[int, int] = {}  # by pid, least recently checked first
         # -P: a privileged process must not import from the working directory.
-        self._command = [sys.executable, "-P", "-m", "phased.workload.worker"]
+        self._command = [sys.executable, "-P", "-m", "phased.workload.live.worker"]
         if models is not None:
             self._command.append(str(models.absolute()))
 

@@ -21,6 +21,7 @@ from phased.doctor.findings import Finding
 from phased.errors import PhasedError
 from phased.publish import messages
 from phased.publish.broker import Broker
+from phased.publish.topics import status_topic
 from phased.settings import Settings
 
 _PATIENCE_SECONDS = 3.0
@@ -100,12 +101,12 @@ def _refused(target: Broker, code: ReasonCode) -> Finding:
 
 def _rights(talk: "_Conversation", host: str) -> Iterator[Finding]:
     topics, probe = f"phased/{host}/#", f"phased/{host}/doctor"
-    status_topic = messages.status_topic(host)
-    talk.client.subscribe([(status_topic, 0), (probe, 0)])
+    topic = status_topic(host)
+    talk.client.subscribe([(topic, 0), (probe, 0)])
     code, gap = talk.echo(probe)
     state = None
     with contextlib.suppress(KeyError, msgspec.DecodeError, UnicodeError):
-        state = msgspec.json.decode(talk.payloads[status_topic], type=messages.Status).state
+        state = msgspec.json.decode(talk.payloads[topic], type=messages.Status).state
     grant = f"Grant it in the broker's ACL (Mosquitto: `topic readwrite {topics}`)"
 
     if code is None:

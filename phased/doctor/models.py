@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from phased.doctor.findings import Finding
 from phased.errors import PhasedError
 from phased.settings import Settings
-from phased.workload.recognise import LIVE
-from phased.workload.store import Store
+from phased.workload.live.recognise import LIVE
+from phased.workload.models.store import Store
 
 _MOST_NAMED = 8
 

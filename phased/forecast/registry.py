@@ -22,6 +22,7 @@ _ENTRY_POINTS = "phased.predictors"
 PREDICTORS = tuple(_CLASSES)
 DEFAULT_PREDICTOR = "blend"
 MAX_HORIZON = 200  # samples: two seconds of a busy thread
+MAX_AHEAD = 50  # samples in a forecast path
 
 
 def installed() -> dict[str, str]:

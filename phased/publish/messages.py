@@ -1,34 +1,12 @@
-"""The MQTT topics and their JSON messages. Times are Unix nanoseconds."""
+"""The JSON messages that go over MQTT. Times are Unix nanoseconds."""
 
 from typing import Literal
-from urllib.parse import quote
 
 from msgspec import Struct
 
 VERSION = 1
 MAX_METRICS = 8
 MAX_ENDED = 4096  # tids in a message; the newest are kept
-
-
-def status_topic(host: str) -> str:
-    return f"phased/{host}/status"
-
-
-def forecast_topic(host: str, metric: str) -> str:
-    """A ratio's slash adds a level; a file's event names may even hold wildcards."""
-    return f"phased/{host}/forecast/{quote(metric, safe='/:=,')}"
-
-
-def cpu_topic(host: str, metric: str) -> str:
-    return f"phased/{host}/cpu/{quote(metric, safe='/:=,')}"
-
-
-def workload_topic(host: str) -> str:
-    return f"phased/{host}/workload"
-
-
-def classes_topic(host: str) -> str:
-    return f"phased/{host}/classes"
 
 
 class Scale(Struct):
@@ -118,6 +96,25 @@ class Workload(Struct, rename={"label": "class"}):
     comm: str
     label: str | None  # None for a program unlike any model
     confidence: float  # 0 to 1
+
+
+class CodePhaseForecast(Struct):
+    next: int  # the code phase that should follow
+    probability: float
+    end_ns: int  # when the present one should end
+
+
+class CodePhase(Struct):
+    """A thread has entered a code phase. Numbers are its program's, from 1."""
+
+    v: int
+    time_ns: int
+    pid: int
+    tid: int
+    comm: str
+    code_phase: int | None  # None once the thread is no longer followed
+    start_ns: int
+    forecast: CodePhaseForecast | None
 
 
 class Classes(Struct):

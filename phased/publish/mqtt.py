@@ -18,6 +18,13 @@ from phased.publish import messages
 from phased.publish.broker import KEEPALIVE_SECONDS, Broker
 from phased.publish.link import Link
 from phased.publish.messages import Classes, CpuForecasts, Forecasts, Status, Workload
+from phased.publish.topics import (
+    classes_topic,
+    cpu_topic,
+    forecast_topic,
+    status_topic,
+    workload_topic,
+)
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +55,8 @@ class Publisher(Link):
         self.published = self.dropped = 0
         self._status = status
         self._classes = classes
-        self._topics = {m: messages.forecast_topic(status.host, m) for m in status.metrics}
-        self._cpu_topics = {m: messages.cpu_topic(status.host, m) for m in status.cpu_metrics}
+        self._topics = {m: forecast_topic(status.host, m) for m in status.metrics}
+        self._cpu_topics = {m: cpu_topic(status.host, m) for m in status.cpu_metrics}
         self._waiting: dict[str, Forecasts | CpuForecasts] = {}  # by topic
         self._namesake = False  # whether another daemon has been seen under our host name
         self._reminder: asyncio.TimerHandle | None = None
@@ -77,7 +84,7 @@ class Publisher(Link):
         self.drained()
 
     def announce(self, change: Workload) -> None:
-        self._send(messages.workload_topic(self._status.host), change, qos=1)
+        self._send(workload_topic(self._status.host), change, qos=1)
         self.revise_classes()
 
     def revise_classes(self) -> None:
@@ -103,12 +110,12 @@ class Publisher(Link):
         self._asking, client.on_unsubscribe = False, self._caught_up
         client.on_message = self._status_changed
         client.max_queued_messages_set(_MOST_UNACKNOWLEDGED)
-        topic = messages.status_topic(self._status.host)
+        topic = status_topic(self._status.host)
         client.will_set(topic, _encode(self._offline()), qos=1, retain=True)
 
     def connected(self, client: Client) -> None:
         others = SubscribeOptions(noLocal=True, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
-        client.subscribe(messages.status_topic(self._status.host), options=others)
+        client.subscribe(status_topic(self._status.host), options=others)
         self._tell(client, self._status)
         for change in self._classes():
             self.announce(change)
@@ -150,7 +157,7 @@ class Publisher(Link):
         now = time.monotonic()
         if (client := self.client) and not self._asking and now - self._asked > _ASK_SECONDS:
             self._asking, self._asked = True, now
-            client.unsubscribe(messages.classes_topic(self._status.host))
+            client.unsubscribe(classes_topic(self._status.host))
             self.flush(client)
 
     def _caught_up(self, *_: object) -> None:
@@ -169,7 +176,7 @@ class Publisher(Link):
         self._summary = None
         if client := self.client:
             payload = _encode(Classes(messages.VERSION, list(self._classes())))
-            client.publish(messages.classes_topic(self._status.host), payload, qos=1, retain=True)
+            client.publish(classes_topic(self._status.host), payload, qos=1, retain=True)
             self.flush(client)
 
     def _offline(self) -> Status:
@@ -177,7 +184,7 @@ class Publisher(Link):
 
     def _tell(self, client: Client, status: Status) -> None:
         """Publish the status. Its answer is the only sign of an ACL that shuts out our topics."""
-        topic = messages.status_topic(status.host)
+        topic = status_topic(status.host)
 
         def answered(_client: Client, _data: Any, mid: int, code: ReasonCode, _: Any) -> None:
             if mid == sent.mid:

@@ -2,9 +2,9 @@ import numpy as np
 
 from phased.doctor.models import models
 from phased.settings import Settings
-from phased.workload import model
-from phased.workload.features import Recipe, windows
-from phased.workload.store import Store
+from phased.workload.models import model
+from phased.workload.models.features import Recipe, windows
+from phased.workload.models.store import Store
 
 
 def teach(store, label, source):

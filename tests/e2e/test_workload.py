@@ -5,7 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
-from phased.workload import processes
+from phased.workload.live import processes
 from tests.workload.support import BASH_LOOP, PERL_LOOP, Phased, start
 from tools.machines import wait_for
 

@@ -2,9 +2,9 @@ import os
 import select
 from contextlib import closing
 
-from phased.workload.burst import Burst
-from phased.workload.features import SIZE_SHIFT
-from phased.workload.threads import Aim
+from phased.workload.live.burst import Burst
+from phased.workload.live.threads import Aim
+from phased.workload.models.features import SIZE_SHIFT
 from tests.workload.support import PERL_LOOP, start
 from tools.loads import Load
 from tools.machines import wait_for

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from phased.workload.classifier import Decision, Steady
-from phased.workload.features import Recipe, windows
-from phased.workload.model import sample, train
-from phased.workload.recognise import LIVE, MAX_PROGRAMS, SelfTaught, Taught
-from phased.workload.store import Store
+from phased.workload.live.recognise import LIVE, MAX_PROGRAMS, SelfTaught, Taught
+from phased.workload.models.classifier import Decision, Steady
+from phased.workload.models.features import Recipe, windows
+from phased.workload.models.model import sample, train
+from phased.workload.models.store import Store
 from tests.workload.support import trace
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from phased.traces.addresses import read_addresses
-from phased.workload.features import Recipe
-from phased.workload.synthesis import relocated
+from phased.workload.models.features import Recipe
+from phased.workload.models.synthesis import relocated
 from tools.corpus import build, measures
 from tools.corpus.programs import Run
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from phased.workload.features import Recipe, cepstra, invert_cepstra, windows
-from phased.workload.model import MAX_LESSONS, MAX_WINDOWS, bounded, joined, sample
-from phased.workload.processes import CodeMap
-from phased.workload.reuse import Reuse
-from phased.workload.synthesis import relocated
+from phased.workload.live.processes import CodeMap
+from phased.workload.models.features import Recipe, cepstra, invert_cepstra, windows
+from phased.workload.models.model import MAX_LESSONS, MAX_WINDOWS, bounded, joined, sample
+from phased.workload.models.reuse import Reuse
+from phased.workload.models.synthesis import relocated
 from tests.workload.support import WINDOW, trace
 
 DATA, LIVE = Recipe.of("data"), Recipe.of("live")

@@ -5,7 +5,7 @@ import pytest
 from hmmlearn.hmm import CategoricalHMM, GaussianHMM
 from scipy.stats import multivariate_t
 
-from phased.workload.hmm import (
+from phased.workload.models.hmm import (
     PSEUDOCOUNT,
     Codewords,
     Gaussians,
@@ -13,8 +13,8 @@ from phased.workload.hmm import (
     fit_continuous,
     fit_discrete,
 )
-from phased.workload.quantise import kmeans, nearest
-from phased.workload.trellis import Trellis
+from phased.workload.models.quantise import kmeans, nearest
+from phased.workload.models.trellis import Trellis
 
 TOPOLOGIES = ["ergodic", "left-right"]
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from phased.workload import modelfile
-from phased.workload.classifier import classify, thresholds
-from phased.workload.features import Recipe, windows
-from phased.workload.model import sample, settings, teach
+from phased.workload.models import modelfile
+from phased.workload.models.classifier import classify, thresholds
+from phased.workload.models.features import Recipe, windows
+from phased.workload.models.model import sample, settings, teach
 from tests.workload.support import trace
 
 DATA = Recipe.of("data")

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from phased.errors import PhasedError
-from phased.workload import modelfile
-from phased.workload.classifier import classify
-from phased.workload.features import Recipe, windows
-from phased.workload.model import joined, sample, train
-from phased.workload.store import Store, check_label, default_directory
-from phased.workload.synthesis import generate
+from phased.workload.models import modelfile
+from phased.workload.models.classifier import classify
+from phased.workload.models.features import Recipe, windows
+from phased.workload.models.model import joined, sample, train
+from phased.workload.models.store import Store, check_label, default_directory
+from phased.workload.models.synthesis import generate
 from tests.workload.support import trace, write
 
 RELEASED = Store(Path(__file__).parent / "models")  # written by the first release; never rewrite
@@ -74,7 +74,7 @@ def test_models_are_private_in_folders_that_the_service_may_enter(
     tmp_path, monkeypatch, cleanup, umask
 ):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
-    monkeypatch.setattr("phased.workload.store._service_group", lambda: 0)
+    monkeypatch.setattr("phased.workload.models.store._service_group", lambda: 0)
     cleanup.callback(os.umask, os.umask(umask))
     save(store := Store(tmp_path / "state" / "models"), "a")
     modes = [stat.S_IMODE(path.stat().st_mode) for path in sorted(tmp_path.rglob("*"))]

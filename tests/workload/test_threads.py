@@ -1,7 +1,7 @@
 import pytest
 
 from phased.perf.procfs import TICKS_PER_SECOND, Proc
-from phased.workload.threads import Aim, Threads
+from phased.workload.live.threads import Aim, Threads
 
 PID = 10
 

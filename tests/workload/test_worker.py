@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from phased.daemon.supervisor import Supervisor
-from phased.workload import processes
+from phased.workload.live import processes
 from tests.workload.support import BASH_LOOP, PERL_LOOP, start
 from tools.machines import wait_for
 
@@ -187,7 +187,7 @@ def test_while_nothing_is_busy_it_waits_to_be_told_of_work(tmp_path, monkeypatch
 
 
 def test_the_worker_imports_nothing_heavy():
-    script = "import sys, phased.workload.worker; print(*sys.modules)"
+    script = "import sys, phased.workload.live.worker; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"asyncio", "numpy.random", "rich", "typer", "ssl"}
 
@@ -197,7 +197,7 @@ def test_it_works_without_privileges_and_passes_over_what_it_may_not_see(cleanup
     own = start(cleanup, PERL_LOOP, user=NOBODY if root else None, cwd="/")
     script = f"""
 import os, numpy.fft
-from phased.workload import worker
+from phased.workload.live import worker
 if {root}: os.setuid({NOBODY})  # late, since this user may not be able to read Python's library
 worker.main()
 """

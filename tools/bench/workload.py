@@ -24,10 +24,10 @@ from threadpoolctl import threadpool_limits
 from phased.daemon.supervisor import Supervisor
 from phased.perf import abi
 from phased.traces.addresses import read_addresses, write_addresses
-from phased.workload.features import Addresses, Recipe, windows
-from phased.workload.hmm import fit_continuous
-from phased.workload.model import joined
-from phased.workload.sampling import Tap, open_timer
+from phased.workload.live.sampling import Tap, open_timer
+from phased.workload.models.features import Addresses, Recipe, windows
+from phased.workload.models.hmm import fit_continuous
+from phased.workload.models.model import joined
 from tools.bench.figure import Figure
 from tools.bench.processes import cpu_seconds
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from phased.traces.addresses import Accesses, read_addresses
-from phased.workload.evaluation import Kind
-from phased.workload.features import Features, Recipe
-from phased.workload.synthesis import relocated
+from phased.workload.models.features import Features, Recipe
+from phased.workload.models.synthesis import relocated
+from phased.workload.offline.evaluation import Kind
 from tools.corpus import build, measures
 from tools.corpus.measures import Streams, described, per_program
 from tools.corpus.programs import ALL, FRESH, MAIN, OTHERS, runs

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from phased.workload.follow import follow_process
+from phased.workload.offline.follow import follow_process
 from tools.corpus import lackey
 from tools.corpus.programs import Run
 

@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from phased.workload import evaluation, synthesis
-from phased.workload.classifier import classify
-from phased.workload.evaluation import Corpus, Kind
-from phased.workload.features import Addresses, Recipe, windows
-from phased.workload.model import Model, bounded, frames_of, joined, sample, teach
-from phased.workload.quantise import Frames
+from phased.workload.models import synthesis
+from phased.workload.models.classifier import classify
+from phased.workload.models.features import Addresses, Recipe, windows
+from phased.workload.models.model import Model, bounded, frames_of, joined, sample, teach
+from phased.workload.models.quantise import Frames
+from phased.workload.offline import evaluation
+from phased.workload.offline.evaluation import Corpus, Kind
 
 Streams = Mapping[str, Sequence[Addresses]]  # the inputs of each program
 CACHE_PAGES = [2, 4, 8, 16, 32, 64, 128, 256]

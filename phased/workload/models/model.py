@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phased.workload.features import Recipe, Windows
-from phased.workload.hmm import Gaussians, Hmm, Reals, Topology, fit_continuous
-from phased.workload.quantise import Frames
+from phased.workload.models.features import Recipe, Windows
+from phased.workload.models.hmm import Gaussians, Hmm, Reals, Topology, fit_continuous
+from phased.workload.models.quantise import Frames
 
 MAX_WINDOWS = 128  # kept for a label, shared evenly between its lessons
 MAX_LESSONS = 32

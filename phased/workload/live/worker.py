@@ -1,4 +1,4 @@
-"""The classification worker: `python -m phased.workload.worker [MODELS]`, started by the daemon."""
+"""The worker: `python -m phased.workload.live.worker [MODELS]`, started by the daemon."""
 
 import ctypes
 import os
@@ -12,8 +12,8 @@ import msgspec
 
 from phased import logs
 from phased.perf import privileges
-from phased.workload.store import Store
-from phased.workload.watcher import Watcher
+from phased.workload.live.watcher import Watcher
+from phased.workload.models.store import Store
 
 _NICENESS = 10
 _REVIEW = 1.0  # seconds between looks at busy processes and at the models

@@ -22,9 +22,9 @@ from phased.perf.command import given_environment
 from phased.perf.group import allow_most_descriptors
 from phased.perf.probe import denied
 from phased.perf.procfs import Proc
-from phased.workload import processes
-from phased.workload.features import Addresses, Recipe
-from phased.workload.sampling import Tap, open_timer
+from phased.workload.live import processes
+from phased.workload.live.sampling import Tap, open_timer
+from phased.workload.models.features import Addresses, Recipe
 
 _DRAIN = 0.02  # seconds; a child that lives no longer may be gone before its code is located
 _RING = 1024  # samples

@@ -7,10 +7,10 @@ from collections.abc import Container
 
 import numpy as np
 
-from phased.workload import processes
-from phased.workload.features import Addresses
-from phased.workload.sampling import ANY, Hit, Tap, open_timer
-from phased.workload.threads import Aim
+from phased.workload.live import processes
+from phased.workload.live.sampling import ANY, Hit, Tap, open_timer
+from phased.workload.live.threads import Aim
+from phased.workload.models.features import Addresses
 
 Place = tuple[int, int]  # a tid and a CPU, one of which is ANY
 

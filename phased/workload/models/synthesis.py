@@ -7,10 +7,10 @@ from itertools import accumulate
 import numpy as np
 
 from phased.errors import PhasedError
-from phased.workload.features import FRAME, PAPER_OFFSET, Addresses, cepstra, invert_cepstra
-from phased.workload.model import Lesson, Model, joined
-from phased.workload.quantise import Frames
-from phased.workload.reuse import PAGE_SHIFT, REGION_GAP
+from phased.workload.models.features import FRAME, PAPER_OFFSET, Addresses, cepstra, invert_cepstra
+from phased.workload.models.model import Lesson, Model, joined
+from phased.workload.models.quantise import Frames
+from phased.workload.models.reuse import PAGE_SHIFT, REGION_GAP
 
 _LAST_PAGE = (1 << 64 - PAGE_SHIFT) - 1
 _PERIODS = (120, 60, 40, 30, 20, 12, 6, 2, 1)  # references; each divides a frame

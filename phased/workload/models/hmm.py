@@ -9,8 +9,8 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from phased.workload.quantise import Frames, kmeans, nearest
-from phased.workload.trellis import Trellis
+from phased.workload.models.quantise import Frames, kmeans, nearest
+from phased.workload.models.trellis import Trellis
 
 Topology = Literal["ergodic", "left-right"]
 Reals = NDArray[np.float64]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from phased.perf import abi
 from phased.perf.abi import Flag, Record, Sample
 from phased.perf.ring import Ring
-from phased.workload.features import LIVE_RATE
+from phased.workload.models.features import LIVE_RATE
 
 ANY = -1  # thread or CPU
 _RECORD = 32  # bytes: the header, the pointer, pid and tid, the time

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phased.perf.procfs import Proc, decode_name
-from phased.workload.features import SIZE_SHIFT, Addresses
-from phased.workload.reuse import PAGE_SHIFT
+from phased.workload.models.features import SIZE_SHIFT, Addresses
+from phased.workload.models.reuse import PAGE_SHIFT
 
 _EXECUTABLE = re.compile(rb"^(\w+)-(\w+) ..x. (\w+) \S+ (\d+)", re.MULTILINE)
 _proc = Proc()

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phased.workload.hmm import Reals
-from phased.workload.model import Model, settings
-from phased.workload.quantise import Frames
+from phased.workload.models.hmm import Reals
+from phased.workload.models.model import Model, settings
+from phased.workload.models.quantise import Frames
 
 _EXPECTED = np.log(20)  # the prior odds of an expected label
 _LEEWAY = 0.3  # nats a feature

@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from phased.workload.quantise import Frames
-from phased.workload.reuse import PAGE_SHIFT, Reuse, tally
+from phased.workload.models.quantise import Frames
+from phased.workload.models.reuse import PAGE_SHIFT, Reuse, tally
 
 Addresses = NDArray[np.uint64]
 Source = Literal["data", "instructions", "all", "live"]  # references in a trace, or samples

@@ -13,12 +13,13 @@ import numpy as np
 from phased.errors import PhasedError
 from phased.traces.addresses import read_addresses
 from phased.traces.files import display_name
-from phased.workload import classifier, follow
-from phased.workload.classifier import Decision
-from phased.workload.features import Addresses, Features, Recipe, Source, Windows, windows
-from phased.workload.hmm import Topology
-from phased.workload.model import Lesson, Model, bounded, sample, teach
-from phased.workload.store import MAX_LABELS, Store, check_label
+from phased.workload.models import classifier
+from phased.workload.models.classifier import Decision
+from phased.workload.models.features import Addresses, Features, Recipe, Source, Windows, windows
+from phased.workload.models.hmm import Topology
+from phased.workload.models.model import Lesson, Model, bounded, sample, teach
+from phased.workload.models.store import MAX_LABELS, Store, check_label
+from phased.workload.offline import follow
 
 _BATCH = 32  # windows scored in one call
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from phased.workload.features import FRAME, Recipe, Windows
-from phased.workload.hmm import Gaussians, Hmm
-from phased.workload.model import MAX_LESSONS, MAX_WINDOWS, Lesson, Model
+from phased.workload.models.features import FRAME, Recipe, Windows
+from phased.workload.models.hmm import Gaussians, Hmm
+from phased.workload.models.model import MAX_LESSONS, MAX_WINDOWS, Lesson, Model
 
 VERSION = 1
 MAX_SIZE = 32 << 20  # bytes, about twice the largest possible model

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from phased.workload.features import Recipe
-from phased.workload.hmm import Hmm, fit_discrete
-from phased.workload.model import Lesson, bounded, frames_of, train
-from phased.workload.quantise import Frames, kmeans
+from phased.workload.models.features import Recipe
+from phased.workload.models.hmm import Hmm, fit_discrete
+from phased.workload.models.model import Lesson, bounded, frames_of, train
+from phased.workload.models.quantise import Frames, kmeans
 
 Kind = Literal["ergodic", "left-right", "discrete"]
 Corpus = Mapping[str, Sequence[Lesson]]  # the inputs of each label

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from phased.errors import PhasedError
-from phased.workload import modelfile
-from phased.workload.model import Lesson, Model
+from phased.workload.models import modelfile
+from phased.workload.models.model import Lesson, Model
 
 T = TypeVar("T")
 

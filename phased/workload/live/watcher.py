@@ -7,15 +7,15 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from phased.perf.probe import may_watch_machine
-from phased.workload import processes
-from phased.workload.burst import Burst
-from phased.workload.classifier import Decision, Steady, classify
-from phased.workload.features import Addresses, Recipe, windows
-from phased.workload.protocol import Verdict
-from phased.workload.recognise import LIVE, SelfTaught, Taught
-from phased.workload.store import Store
-from phased.workload.threads import Aim, Threads
-from phased.workload.turns import Turns
+from phased.workload.live import processes
+from phased.workload.live.burst import Burst
+from phased.workload.live.protocol import Verdict
+from phased.workload.live.recognise import LIVE, SelfTaught, Taught
+from phased.workload.live.threads import Aim, Threads
+from phased.workload.live.turns import Turns
+from phased.workload.models.classifier import Decision, Steady, classify
+from phased.workload.models.features import Addresses, Recipe, windows
+from phased.workload.models.store import Store
 
 log = logging.getLogger(__name__)
 

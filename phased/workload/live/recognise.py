@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from phased.errors import PhasedError, printable
-from phased.workload.classifier import Decision, classify
-from phased.workload.features import Recipe
-from phased.workload.model import Model, train
-from phased.workload.quantise import Frames
-from phased.workload.store import MAX_LABELS, Store
+from phased.workload.models.classifier import Decision, classify
+from phased.workload.models.features import Recipe
+from phased.workload.models.model import Model, train
+from phased.workload.models.quantise import Frames
+from phased.workload.models.store import MAX_LABELS, Store
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Features of page references, the HMMs that are trained on them, and their files."""

@@ -1,0 +1,1 @@
+"""What the `phased workload` commands do: teach, classify and evaluate."""
