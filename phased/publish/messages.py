@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 VERSION = 1
 MAX_METRICS = 8
@@ -28,6 +28,7 @@ class Status(Struct):
     metrics: dict[str, Scale]  # of the threads
     cpu_metrics: dict[str, Scale] = {}
     cpu_horizon: int = 0  # 0 without `cpu_metrics`
+    ahead: int = 0  # samples in a `path`; 0 without one
 
 
 class Counts(Struct, gc=False, omit_defaults=True):
@@ -37,6 +38,15 @@ class Counts(Struct, gc=False, omit_defaults=True):
     instructions: float | None = None
     misses: float | None = None
     stall_cycles: float | None = None
+
+
+class Change(Struct, gc=False):
+    """The next large move: the first sample a tenth of the scale or more from `value`."""
+
+    probability: float  # that one comes within the path
+    samples: int  # how far ahead it is, if it comes: 1 is the next sample
+    end_ns: int  # when that sample ends, at the present pace
+    level: float  # the metric's value then
 
 
 class ThreadForecast(Struct, gc=False):
@@ -55,6 +65,8 @@ class ThreadForecast(Struct, gc=False):
     due_ns: int = 0  # when its next sample ends, if it goes on at this pace
     process: str = ""  # its process's name
     counts: Counts | None = None
+    path: list[float] | UnsetType = UNSET  # with `--ahead`: each of the next samples
+    change: Change | UnsetType | None = UNSET  # with `--ahead`; None if no move is in sight
 
 
 class Forecasts(Struct, gc=False):
@@ -77,6 +89,8 @@ class CpuForecast(Struct, gc=False):
     high: float
     phase: int
     predictors: dict[str, float]
+    path: list[float] | UnsetType = UNSET
+    change: Change | UnsetType | None = UNSET
 
 
 class CpuForecasts(Struct, gc=False):
