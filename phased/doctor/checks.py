@@ -113,7 +113,7 @@ def _cost(
 
 def _unexpected(error: OSError) -> PhasedError:
     return PhasedError(
-        f"perf_event_open fails: {error.strerror}.\nSee whether `perf stat true` works here."
+        f"perf_event_open fails: {error.strerror}.", "See whether `perf stat true` works here."
     )
 
 

@@ -232,8 +232,9 @@ class Controller:
                 return self._warn(fault)
             raise PhasedError(
                 f"{fault}. Only those tell whether a thread waits for memory; utilization is no "
-                "stand-in.\nStart it with `--metric stall`, which needs hardware counters "
-                "(see `phased doctor`)."
+                "stand-in.",
+                "Start it with `--metric stall`, which needs hardware counters "
+                "(see `phased doctor`).",
             )
         options = self._options
         if status.source == "replay" and options.apply and cpufreq.is_real(options.sysfs):

@@ -19,8 +19,8 @@ class Writes:
         self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._fd < 0:
             raise PhasedError(
-                f"cannot watch the frequency limits: {os.strerror(ctypes.get_errno())}. "
-                "Raise the sysctl fs.inotify.max_user_instances."
+                f"cannot watch the frequency limits: {os.strerror(ctypes.get_errno())}.",
+                "Raise the sysctl fs.inotify.max_user_instances.",
             )
 
     def watch(self, folder: Path) -> bool:

@@ -111,11 +111,12 @@ class Limits:
         if not (paths := cpufreq.find(self._sysfs)):
             raise PhasedError(
                 f"there is no cpufreq policy in {folder}: no driver controls this machine's "
-                "frequency, as in most virtual machines.\n`phased govern simulate` needs none."
+                "frequency, as in most virtual machines.",
+                "`phased govern simulate` needs none.",
             )
         file = paths[0] / cpufreq.LIMIT
         if self._saved and file.exists() and not os.access(file, os.W_OK):
-            raise PhasedError(f"cannot write to {folder}. Run as root, or leave out --apply.")
+            raise PhasedError(f"cannot write to {folder}.", "Run as root, or leave out --apply.")
 
     def _review(self, limit: _Limit, now: float) -> None:
         if not limit.policy:

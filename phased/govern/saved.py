@@ -67,7 +67,8 @@ class Saved:
         if damaged:
             raise PhasedError(
                 f"cannot read the original limit in {', '.join(damaged)}: damaged, or of another "
-                f"version.\nSet that policy's {cpufreq.LIMIT} yourself, then delete the file."
+                f"version.",
+                f"Set that policy's {cpufreq.LIMIT} yourself, then delete the file.",
             )
         return left
 
@@ -83,19 +84,22 @@ def locked(folder: Path) -> Iterator[Saved]:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise PhasedError(
-            f"cannot keep the original limits in {folder}: {error.strerror}. "
-            "Run as root, or give another --run-dir."
+            f"cannot keep the original limits in {folder}: {error.strerror}.",
+            "Run as root, or give another --run-dir.",
         ) from None
     try:
         found = os.fstat(descriptor)
         if found.st_uid != os.geteuid() or found.st_mode & stat.S_IWOTH:
-            raise PhasedError(f"other users can write to {folder}. Give a --run-dir of your own.")
+            raise PhasedError(
+                f"other users can write to {folder}.", "Give a --run-dir of your own."
+            )
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise PhasedError(
-                f"a controller is already running: it holds {folder}. Stop that one, which "
-                "restores the limits (`systemctl stop phased-govern`, if it is the service)."
+                f"a controller is already running: it holds {folder}.",
+                "Stop that one, which "
+                "restores the limits (`systemctl stop phased-govern`, if it is the service).",
             ) from None
         yield Saved(folder)
     finally:
@@ -133,11 +137,13 @@ def _check_used(folder: Path) -> None:
     if readable and any(folder.glob(_FILES)):
         return
     if abandoned(RUN_DIR):
-        raise PhasedError(f"the saved limits are in {RUN_DIR}, not {folder}. Leave out --run-dir.")
+        raise PhasedError(
+            f"the saved limits are in {RUN_DIR}, not {folder}.", "Leave out --run-dir."
+        )
     if not readable or any(path.name != _DRAFT for path in folder.iterdir()):
         raise PhasedError(
-            f"{folder} is not a controller's folder that you can read, so nothing was restored.\n"
-            "Give the --run-dir that `govern run` had, as the same user."
+            f"{folder} is not a controller's folder that you can read, so nothing was restored.",
+            "Give the --run-dir that `govern run` had, as the same user.",
         )
 
 
@@ -158,5 +164,6 @@ def abandoned(folder: Path) -> bool:
 def still_capped(policies: list[Path]) -> PhasedError:
     return PhasedError(
         f"cannot restore the limit of {', '.join(path.name for path in policies)}: offline, or not "
-        "writable. The original stays saved.\nRun `phased govern restore` once the CPUs are back."
+        "writable. The original stays saved.",
+        "Run `phased govern restore` once the CPUs are back.",
     )

@@ -22,7 +22,7 @@ class Broker:
 
     def __init__(self, settings: Settings) -> None:
         if not settings.mqtt:
-            raise PhasedError("no broker is set. Give --mqtt mqtt://HOST.")
+            raise PhasedError("no broker is set.", "Give --mqtt mqtt://HOST.")
         url = urlsplit(settings.mqtt)
         self.url = settings.mqtt
         self.host = url.hostname or ""
@@ -30,11 +30,11 @@ class Broker:
         self._user = settings.mqtt_user or (unquote(url.username) if url.username else None)
         self._password = _password(settings.mqtt_password_file)
         if len((self._password or "").encode()) > _LONGEST_PASSWORD:
-            raise PhasedError("the MQTT password is over 64 KiB long. Check mqtt_password_file.")
+            raise PhasedError("the MQTT password is over 64 KiB long.", "Check mqtt_password_file.")
         if self._password and not self._user:
-            raise PhasedError("the MQTT password needs a user. Set mqtt_user.")
+            raise PhasedError("the MQTT password needs a user.", "Set mqtt_user.")
         if settings.mqtt_ca and url.scheme != "mqtts":
-            raise PhasedError(f"mqtt_ca is set, but {self.url} is not encrypted. Use mqtts://.")
+            raise PhasedError(f"mqtt_ca is set, but {self.url} is not encrypted.", "Use mqtts://.")
         self._tls = _trust(settings.mqtt_ca) if url.scheme == "mqtts" else None
 
     def client(self) -> Client:
