@@ -3,6 +3,8 @@
 from phased.client.connection import Client
 from phased.client.table import Disconnected, Ended, Event, Rejected
 from phased.publish.messages import (
+    CodePhase,
+    CodePhaseForecast,
     Counts,
     CpuForecast,
     CpuForecasts,
@@ -14,6 +16,8 @@ from phased.publish.messages import (
 
 __all__ = [
     "Client",
+    "CodePhase",
+    "CodePhaseForecast",
     "Counts",
     "CpuForecast",
     "CpuForecasts",

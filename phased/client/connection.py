@@ -17,6 +17,7 @@ from phased.publish.link import Link
 from phased.publish.messages import CpuForecast, CpuForecasts, Forecasts, Status, ThreadForecast
 from phased.publish.topics import (
     classes_topic,
+    code_phase_topic,
     cpu_topic,
     forecast_topic,
     status_topic,
@@ -93,6 +94,7 @@ class Client:
         self._discover = discover
         self._table = Table(max_age)
         self.hosts, self.classes = self._table.hosts, self._table.classes
+        self.code_phases = self._table.code_phases
         self._link = _Subscription(broker, self._receive, self._lose)
         self._events: deque[Event] = deque()
         self._news = asyncio.Event()
@@ -134,7 +136,7 @@ class Client:
         self._table.follow(host)
         topics = [status_topic("+" if self._discover or not host else host)]
         if host:
-            topics += [workload_topic(host), classes_topic(host)]
+            topics += [workload_topic(host), classes_topic(host), code_phase_topic(host)]
             for topic in (forecast_topic, cpu_topic):
                 topics += [topic(host, m) for m in self._metrics] or [topic(host, "") + "#"]
         self._link.want(topics)

@@ -13,6 +13,7 @@ from phased.publish.messages import (
     MAX_METRICS,
     VERSION,
     Classes,
+    CodePhase,
     CpuForecast,
     CpuForecasts,
     Forecasts,
@@ -22,7 +23,7 @@ from phased.publish.messages import (
 )
 from phased.publish.topics import cpu_topic, forecast_topic
 
-MAX_HOSTS, MAX_CLASSES, MAX_ROWS = 10_000, 4096, 262_144
+MAX_HOSTS, MAX_CLASSES, MAX_CODE_PHASES, MAX_ROWS = 10_000, 4096, 4096, 262_144
 _LONGEST_PACE_NS = 100_000_000  # assumed of a sample that does not say when the next is due
 _GRACE_SECONDS = 0.1  # for an overdue sample: an idle daemon ticks every 85 ms
 _SWEEP_SECONDS = 1
@@ -48,9 +49,11 @@ class Disconnected:
     """The broker is lost, and the table is empty. The client reconnects by itself."""
 
 
-Event: TypeAlias = Status | Forecasts | CpuForecasts | Workload | Ended | Rejected | Disconnected
+Event: TypeAlias = (
+    Status | Forecasts | CpuForecasts | Workload | CodePhase | Ended | Rejected | Disconnected
+)
 Row = TypeVar("Row", ThreadForecast, CpuForecast)
-Message = TypeVar("Message", Status, Forecasts, CpuForecasts, Workload, Classes)
+Message = TypeVar("Message", Status, Forecasts, CpuForecasts, Workload, Classes, CodePhase)
 
 
 class _Unusable(Exception):
@@ -84,6 +87,7 @@ class Table:
         self.host: str | None = None
         self.hosts: dict[str, Status] = {}
         self.classes: dict[int, Workload] = {}  # by pid
+        self.code_phases: dict[int, CodePhase] = {}  # by tid
         self._max_age_ns = math.inf if max_age is None else max_age * 1e9
         self._clock, self._unix_ns = clock, unix_ns
         self._threads: dict[str, _Rows[ThreadForecast]] = {}  # by metric
@@ -115,12 +119,15 @@ class Table:
                 return self._take_threads(topic, _decode(payload, Forecasts))
             if kind == "cpu":
                 return self._take_cpus(topic, _decode(payload, CpuForecasts))
+            if kind == "code_phase":
+                return [self._take_code_phase(_decode(payload, CodePhase))]
             return list(self._take_classes(kind, payload))
         except _Unusable as reason:
             return [Rejected(str(reason))] if self.host in (host, None) else []
 
     def _reset(self, status: Status | None) -> None:
         online = status if status and status.state == "online" else None
+        self.code_phases.clear()
         self._threads = {metric: _Rows() for metric in online.metrics} if online else {}
         self._cpus = {metric: _Rows() for metric in online.cpu_metrics} if online else {}
 
@@ -186,6 +193,14 @@ class Table:
             raise _Unusable("forecasts are dated in the future")
         if any(row.value < 0 or row.forecast < 0 for row in new):
             raise _Unusable("a forecast is out of range")
+
+    def _take_code_phase(self, change: CodePhase) -> CodePhase:
+        self.code_phases.pop(change.tid, None)
+        if change.code_phase is not None:
+            self.code_phases[change.tid] = change
+        if len(self.code_phases) > MAX_CODE_PHASES:
+            del self.code_phases[next(iter(self.code_phases))]
+        return change
 
     def _take_classes(self, kind: str, payload: bytes) -> Iterator[Workload]:
         if kind == "classes":

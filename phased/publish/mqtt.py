@@ -17,9 +17,10 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from phased.publish import messages
 from phased.publish.broker import KEEPALIVE_SECONDS, Broker
 from phased.publish.link import Link
-from phased.publish.messages import Classes, CpuForecasts, Forecasts, Status, Workload
+from phased.publish.messages import Classes, CodePhase, CpuForecasts, Forecasts, Status, Workload
 from phased.publish.topics import (
     classes_topic,
+    code_phase_topic,
     cpu_topic,
     forecast_topic,
     status_topic,
@@ -86,6 +87,9 @@ class Publisher(Link):
     def announce(self, change: Workload) -> None:
         self._send(workload_topic(self._status.host), change, qos=1)
         self.revise_classes()
+
+    def announce_code_phase(self, change: CodePhase) -> None:
+        self._send(code_phase_topic(self._status.host), change, qos=1)
 
     def revise_classes(self) -> None:
         """The retained message is out of date."""

@@ -95,6 +95,7 @@ class Remote(Feed):
         client.follow(host)
         self.watching = f"{host} through {client.url}" if host else client.url
         self.classes = client.classes
+        self.code_phases = client.code_phases
         self.follow(client.status)
 
     async def _listen(self) -> None:

@@ -125,3 +125,15 @@ def test_a_status_is_news_only_if_it_differs(table):
 @pytest.mark.parametrize("payload", [status(), status("stall", host="b"), status("x", horizon=0)])
 def test_a_bad_status_is_rejected(table, payload):
     assert isinstance(table.take(STATUS, payload)[0], Rejected)
+
+
+def test_a_code_phase_holds_until_it_ends_or_the_daemon_does(table):
+    def enter(tid, number):
+        fields = {"v": 1, "time_ns": NOW_NS, "pid": 1, "tid": tid, "comm": "x", "start_ns": NOW_NS}
+        payload = json.dumps(fields | {"code_phase": number, "forecast": None}).encode()
+        return table.take("phased/a/code_phase", payload)[0].code_phase
+
+    assert [enter(1, 1), enter(2, 1), enter(1, 3), enter(2, None)] == [1, 1, 3, None]
+    assert {tid: found.code_phase for tid, found in table.code_phases.items()} == {1: 3}
+    table.take(STATUS, status("stall", state="offline"))
+    assert table.code_phases == {}
