@@ -13,7 +13,7 @@ ANY = -1  # thread or CPU
 _RECORD = 32  # bytes: the header, the pointer, pid and tid, the time
 
 
-class Hit(NamedTuple):
+class CodeSample(NamedTuple):
     """Sorts by process, then thread, then time."""
 
     pid: int
@@ -35,7 +35,7 @@ def open_timer(tid: int, cpu: int = ANY, flags: int = 0, wake_after: int = 0) ->
     return abi.open_event(attr, tid=tid, cpu=cpu)
 
 
-class Tap:
+class SampleRing:
     """A timer's ring. Takes over the descriptor."""
 
     def __init__(self, fd: int, samples: int) -> None:
@@ -48,17 +48,20 @@ class Tap:
             raise
         self._ring = Ring(self._memory)
 
-    def read(self) -> list[Hit]:
+    def read(self) -> list[CodeSample]:
         """The samples since the last call. Lost ones only make a window span more time."""
-        ring, hits = self._ring, []
+        ring, samples = self._ring, []
         ring.begin()
         while ring.advance():
             if ring.kind == Record.SAMPLE:
                 ids = ring.word(2)
-                hits.append(Hit(ids & 0xFFFFFFFF, ids >> 32, ring.word(3), ring.word(1)))
-        return hits
+                samples.append(CodeSample(ids & 0xFFFFFFFF, ids >> 32, ring.word(3), ring.word(1)))
+        return samples
 
     def close(self) -> None:
         del self._ring  # its view would keep the memory mapped, and that the event alive
         self._memory.close()
         os.close(self.fd)
+
+
+Tap, Hit = SampleRing, CodeSample
