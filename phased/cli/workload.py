@@ -16,7 +16,7 @@ from phased.settings import Settings
 
 if TYPE_CHECKING:
     from phased.workload.models.features import Recipe
-    from phased.workload.models.model import Lesson
+    from phased.workload.models.model import Excerpt
     from phased.workload.offline import commands
 
 app = typer.Typer(no_args_is_help=True, help="Teach and recognise programs.")
@@ -118,11 +118,11 @@ def learn(
     from phased.workload.offline import commands
 
     inputs = _inputs(context, files, pid, duration, radix)
-    store, wish = Store(settings.models), _wish(not files, accesses, features)
-    taught, lessons = commands.learn(store, label, inputs, wish, _value(model))
+    store, options = Store(settings.models), _options(not files, accesses, features)
+    taught, excerpts = commands.learn(store, label, inputs, options, _value(model))
     # A command's own output may be on its way to a file.
     out = sys.stderr if inputs[0].command else sys.stdout
-    print(f"{label}: {_amount(taught.recipe, lessons)}, from {taught.recipe}.", file=out)
+    print(f"{label}: {_amount(taught.recipe, excerpts)}, from {taught.recipe}.", file=out)
     print(printable(f"Saved in {store.path(label)}"), file=out)
 
 
@@ -144,7 +144,7 @@ def classify(
     from phased.workload.offline import commands
 
     inputs = _inputs(context, files, pid, duration, radix, stdout=2 if as_json else None)
-    taught = commands.models_for(Store(settings.models), _wish(not files, accesses, features))
+    taught = commands.models_for(Store(settings.models), _options(not files, accesses, features))
     results = []
     for one in inputs:
         decisions = commands.classify(taught, one)
@@ -172,7 +172,7 @@ def evaluate(
     """Measure accuracy, leaving one input out at a time."""
     from phased.workload.offline import commands, evaluation
 
-    recipe = _wish(False, accesses, features).recipe()
+    recipe = _options(False, accesses, features).recipe()
     corpus = commands.read_corpus(directory, recipe, _base(radix))
     confusion = evaluation.confusion(corpus, recipe, _value(model))
     accuracy = evaluation.accuracy(confusion)
@@ -201,7 +201,7 @@ def generate(
     from phased.workload.models.store import Store
 
     store = Store(settings.models)
-    blocks = synthesis.generate(store.model(label), store.lessons(label), references, seed)
+    blocks = synthesis.generate(store.model(label), store.excerpts(label), references, seed)
     write_addresses(out, blocks, replace=force)
 
 
@@ -215,13 +215,13 @@ def list_(settings: Settings, as_json: Json = False) -> None:
     rows, entries, faults = [["LABEL", "SOURCE", "FEATURES", "MODEL", "TAUGHT WITH"]], [], []
     for label in store.labels():
         try:
-            model, lessons = store.model(label), store.lessons(label)
+            model, excerpts = store.model(label), store.excerpts(label)
         except PhasedError as error:
             faults.append(str(error))
             continue
         row = [label, model.recipe.source, model.recipe.features, model.hmm.topology]
-        rows.append([*row, _amount(model.recipe, lessons)])
-        amounts = {"inputs": len(lessons), "references": sum(one.references for one in lessons)}
+        rows.append([*row, _amount(model.recipe, excerpts)])
+        amounts = {"inputs": len(excerpts), "references": sum(one.references for one in excerpts)}
         entries.append({k.lower(): v for k, v in zip(rows[0], row, strict=False)} | amounts)
     if as_json:
         print(json.dumps({"models": entries}))
@@ -279,12 +279,14 @@ def _inputs(
     return [Input(pid=pid, duration=duration or _PID_SECONDS)]
 
 
-def _wish(live: bool, accesses: Accesses | None, features: Features | None) -> "commands.Wish":
-    from phased.workload.offline.commands import Wish
+def _options(
+    live: bool, accesses: Accesses | None, features: Features | None
+) -> "commands.RecipeOptions":
+    from phased.workload.offline.commands import RecipeOptions
 
     if live and accesses:
         raise PhasedError("--accesses is for trace files: a process has only its code sampled.")
-    return Wish(live, _value(accesses), _value(features))
+    return RecipeOptions(live, _value(accesses), _value(features))
 
 
 def _base(radix: Radix | None) -> int | None:
@@ -295,10 +297,10 @@ def _value(choice: StrEnum | None) -> Any:
     return None if choice is None else choice.value
 
 
-def _amount(recipe: "Recipe", lessons: "list[Lesson]") -> str:
-    total = sum(lesson.references for lesson in lessons)
+def _amount(recipe: "Recipe", excerpts: "list[Excerpt]") -> str:
+    total = sum(excerpt.references for excerpt in excerpts)
     size = f"{total / recipe.rate:.1f} s of CPU time" if recipe.rate else f"{total:,} references"
-    return f"{size} in {_count(len(lessons), 'input')}"
+    return f"{size} in {_count(len(excerpts), 'input')}"
 
 
 def _count(number: int, noun: str) -> str:

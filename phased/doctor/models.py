@@ -26,7 +26,7 @@ def models(settings: Settings) -> Iterator[Finding]:
         try:
             recipe = store.model(label).recipe
         except PhasedError as error:
-            yield Finding.of(error, fix="" if "\n" in str(error) else "Make it readable.")
+            yield Finding.of(error, fix="Make it readable.")
             continue
         fits = recipe.rate == LIVE.rate
         (live if fits else others).append(label)

@@ -3,7 +3,7 @@ import select
 from contextlib import closing
 
 from phased.workload.live.burst import Burst
-from phased.workload.live.threads import Aim
+from phased.workload.live.threads import TimerTargets
 from phased.workload.models.features import SIZE_SHIFT
 from tests.workload.support import PERL_LOOP, start
 from tools.loads import Load
@@ -17,12 +17,12 @@ def test_a_timer_on_a_cpu_gives_only_the_samples_of_the_process(cleanup, whole_m
     for tid in busy, stranger.pid:
         os.sched_setaffinity(tid, {cpu})
 
-    def window(aim):
+    def window(targets):
         with select.epoll() as poller, closing(Burst(load.pid, 200, poller)) as burst:
-            burst.point(aim)
+            burst.point(targets)
             wait_for(lambda: burst.window() is not None)
             return burst.window()
 
-    own, shared = window(Aim({busy})), window(Aim(cpus={cpu}))
+    own, shared = window(TimerTargets({busy})), window(TimerTargets(cpus={cpu}))
     assert len(shared) == 200
     assert set(shared >> SIZE_SHIFT) == set(own >> SIZE_SHIFT)

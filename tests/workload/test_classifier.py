@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from phased.workload.live.recognise import LIVE, MAX_PROGRAMS, SelfTaught, Taught
-from phased.workload.models.classifier import Decision, Steady
+from phased.workload.models.classifier import Debouncer, Decision
 from phased.workload.models.features import Recipe, windows
 from phased.workload.models.model import sample, train
 from phased.workload.models.store import Store
@@ -21,7 +21,7 @@ def live_window(size, page=1, seed=0):
 )
 def test_a_class_changes_when_two_windows_in_a_row_agree(seen, shown):
     first, *rest = (Decision(None if label == "?" else label, 0.9) for label in seen)
-    steady, labels = Steady(first), seen[0]
+    steady, labels = Debouncer(first), seen[0]
     for decision in rest:
         steady.update(decision)
         labels += steady.current.label or "?"
@@ -29,7 +29,7 @@ def test_a_class_changes_when_two_windows_in_a_row_agree(seen, shown):
 
 
 def test_one_odd_window_leaves_the_confidence_alone():
-    steady = Steady(Decision("a", 0.9))
+    steady = Debouncer(Decision("a", 0.9))
     steady.update(Decision("b", 1.0))
     assert steady.current == ("a", 0.9)
 
@@ -57,9 +57,9 @@ def test_taught_models_are_followed_and_bad_ones_passed_over(tmp_path, caplog):
     assert not taught.refresh()
 
     def teach(label, recipe, stream):
-        lesson = sample(stream)
+        excerpt = sample(stream)
         with store.writing() as save:
-            save(label, train(lesson.windows.frames, recipe), [lesson])
+            save(label, train(excerpt.windows.frames, recipe), [excerpt])
 
     teach("traced", Recipe.of("data"), windows([trace("scan", windows=1)], Recipe.of("data")))
     assert not taught.refresh()

@@ -3,7 +3,7 @@ import pytest
 
 from phased.workload.live.processes import CodeMap
 from phased.workload.models.features import Recipe, cepstra, invert_cepstra, windows
-from phased.workload.models.model import MAX_LESSONS, MAX_WINDOWS, bounded, joined, sample
+from phased.workload.models.model import MAX_INPUTS, MAX_WINDOWS, bounded, joined, sample
 from phased.workload.models.reuse import Reuse
 from phased.workload.models.synthesis import relocated
 from tests.workload.support import WINDOW, trace
@@ -76,14 +76,14 @@ def test_extreme_addresses_give_finite_frames(source, features):
 
 def test_a_long_input_is_sampled_evenly_and_a_label_stays_bounded():
     numbered = np.repeat(np.arange(1500, dtype=np.uint64), LIVE.references)
-    lesson = sample(windows([numbered], Recipe.of("live", "paper")))
-    assert lesson.references == len(numbered)
-    kept = lesson.windows.addresses[:, 0, 0]
+    excerpt = sample(windows([numbered], Recipe.of("live", "paper")))
+    assert excerpt.references == len(numbered)
+    kept = excerpt.windows.addresses[:, 0, 0]
     np.testing.assert_allclose(kept, np.linspace(0, 1500, MAX_WINDOWS), atol=16)
-    lessons = bounded([lesson] * 50)
-    assert len(lessons) == MAX_LESSONS
-    assert sum(len(one.windows.frames) for one in lessons) == MAX_WINDOWS
-    assert sum(one.references for one in lessons) == 50 * len(numbered)
+    excerpts = bounded([excerpt] * 50)
+    assert len(excerpts) == MAX_INPUTS
+    assert sum(len(one.windows.frames) for one in excerpts) == MAX_WINDOWS
+    assert sum(one.references for one in excerpts) == 50 * len(numbered)
 
 
 def test_code_addresses_are_sizes_and_file_offsets():

@@ -12,7 +12,7 @@ from tests.workload.support import trace
 DATA = Recipe.of("data")
 
 
-def lesson(program, seed, coarseness=0, count=20):
+def excerpt(program, seed, coarseness=0, count=20):
     return sample(windows([trace(program, seed, count) >> coarseness << coarseness], DATA))
 
 
@@ -20,14 +20,14 @@ def lesson(program, seed, coarseness=0, count=20):
 @pytest.mark.parametrize("stranger", ["scan", "hash", "loop"])
 def test_thresholds_follow_the_training_data_whatever_its_scale(coarseness, stranger):
     known = {"scan", "hash", "loop"} - {stranger}
-    models = {k: teach([lesson(k, seed, coarseness) for seed in (1, 2)], DATA) for k in known}
+    models = {k: teach([excerpt(k, seed, coarseness) for seed in (1, 2)], DATA) for k in known}
     for program in [*known, stranger]:
-        decisions = classify(models, lesson(program, 3, coarseness).windows.frames)
+        decisions = classify(models, excerpt(program, 3, coarseness).windows.frames)
         assert {d.label for d in decisions} == {program if program in known else None}
 
 
 def test_labels_share_the_median_unless_their_own_inputs_fall_far_below_it():
-    model = teach([lesson("scan", 1, count=1)], DATA)
+    model = teach([excerpt("scan", 1, count=1)], DATA)
     assert model.held_out is None
     assert thresholds([replace(model, familiar=99)]) == [settings(DATA).threshold]
     scores = [(99, -40), (99, 30), (99, 90), (99, None), (10, None)]
@@ -36,9 +36,9 @@ def test_labels_share_the_median_unless_their_own_inputs_fall_far_below_it():
 
 
 def test_unlike_inputs_lower_the_held_out_score_and_a_file_keeps_it():
-    alike = teach([lesson("scan", 1, count=2), lesson("scan", 2, count=2)], DATA)
-    lessons = [lesson("scan", 1, count=2), lesson("hash", 2, count=2)]
-    unlike = teach(lessons, DATA)
+    alike = teach([excerpt("scan", 1, count=2), excerpt("scan", 2, count=2)], DATA)
+    excerpts = [excerpt("scan", 1, count=2), excerpt("hash", 2, count=2)]
+    unlike = teach(excerpts, DATA)
     assert alike.held_out > alike.familiar > unlike.held_out
-    stored = modelfile.decode_model(modelfile.encode(unlike, lessons))
+    stored = modelfile.decode_model(modelfile.encode(unlike, excerpts))
     np.testing.assert_equal((stored.familiar, stored.held_out), (unlike.familiar, unlike.held_out))

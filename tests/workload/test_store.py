@@ -22,16 +22,16 @@ RELEASED = Store(Path(__file__).parent / "models")  # written by the first relea
 
 def save(store, label):
     recipe = Recipe.of("live", "paper")
-    lesson = sample(windows([trace("hash")[:720]], recipe))
+    excerpt = sample(windows([trace("hash")[:720]], recipe))
     with store.writing() as save:
-        save(label, train(lesson.windows.frames, recipe), [lesson])
+        save(label, train(excerpt.windows.frames, recipe), [excerpt])
 
 
 @pytest.mark.parametrize("label", ["live", "live-paper", "trace", "trace-paper"])
 def test_models_of_the_first_release_still_open_and_mean_the_same(label):
-    model, [lesson] = RELEASED.model(label), RELEASED.lessons(label)
-    today = joined(windows([lesson.windows.addresses.ravel()], model.recipe)).frames
-    np.testing.assert_allclose(today, lesson.windows.frames, atol=2e-3)
+    model, [excerpt] = RELEASED.model(label), RELEASED.excerpts(label)
+    today = joined(windows([excerpt.windows.addresses.ravel()], model.recipe)).frames
+    np.testing.assert_allclose(today, excerpt.windows.frames, atol=2e-3)
     assert {decision.label for decision in classify({label: model}, today)} == {label}
 
 
@@ -115,13 +115,13 @@ def test_a_fuzzed_model_with_a_good_checksum_works_or_is_refused():
             body[rng.randrange(rng.choice([1100, len(body)]))] = rng.randrange(256)
         data = b"phased-workload-model 1 %08x\n" % zlib.crc32(body) + body
         try:
-            model, lessons = modelfile.decode_model(data), modelfile.decode_lessons(data)
+            model, excerpts = modelfile.decode_model(data), modelfile.decode_excerpts(data)
         except modelfile.UnreadableError:
             outcomes.add("refused")
             continue
         outcomes.add("read")
-        assert 0 < classify({"a": model}, lessons[0].windows.frames)[0].confidence <= 1
-        assert len(next(generate(model, lessons, 500, seed=0))) == 500
+        assert 0 < classify({"a": model}, excerpts[0].windows.frames)[0].confidence <= 1
+        assert len(next(generate(model, excerpts, 500, seed=0))) == 500
     assert outcomes == {"read", "refused"}
 
 

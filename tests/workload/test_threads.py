@@ -1,7 +1,7 @@
 import pytest
 
 from phased.perf.procfs import TICKS_PER_SECOND, Proc
-from phased.workload.live.threads import Aim, Threads
+from phased.workload.live.threads import Threads, TimerTargets
 
 PID = 10
 
@@ -29,21 +29,21 @@ def threads(tmp_path):
 def test_the_four_busiest_since_the_last_look_get_timers(thread, threads):
     for tid in range(10, 20):
         thread(tid, seconds=tid)
-    assert threads.aim(1000) == Aim({16, 17, 18, 19})
+    assert threads.targets(1000) == TimerTargets({16, 17, 18, 19})
     for tid in (11, 12, 13):
         thread(tid, seconds=tid + 1)
     thread(10, seconds=10, state="R")
-    assert threads.aim(2000) == Aim({10, 11, 12, 13})
+    assert threads.targets(2000) == TimerTargets({10, 11, 12, 13})
 
 
 @pytest.mark.parametrize(
     ("seconds", "user", "runs", "expected"),
     [
-        (500, 1, 500_000, Aim({10, 11})),  # 1 ms at a time
-        (0.001, 1, 99, Aim({10, 11})),  # too few switches to matter
-        (500, 1, 25_000_000, Aim({10}, {3})),  # 20 µs at a time
-        (500, 0.1, 25_000_000, Aim({10})),  # and mostly in the kernel
-        (50, 1, 2_500_000, Aim({10})),  # and mostly asleep
+        (500, 1, 500_000, TimerTargets({10, 11})),  # 1 ms at a time
+        (0.001, 1, 99, TimerTargets({10, 11})),  # too few switches to matter
+        (500, 1, 25_000_000, TimerTargets({10}, {3})),  # 20 µs at a time
+        (500, 0.1, 25_000_000, TimerTargets({10})),  # and mostly in the kernel
+        (50, 1, 2_500_000, TimerTargets({10})),  # and mostly asleep
     ],
 )
 def test_a_thread_that_switches_all_the_time_is_sampled_through_its_cpu(
@@ -51,12 +51,12 @@ def test_a_thread_that_switches_all_the_time_is_sampled_through_its_cpu(
 ):
     thread(10)
     thread(11)
-    threads.aim(1000)
+    threads.targets(1000)
     thread(11, seconds=seconds, user=user, runs=runs, cpu=3)
-    assert threads.aim(2000) == expected
+    assert threads.targets(2000) == expected
 
 
 def test_a_busy_past_is_no_reason_for_a_timer_on_a_cpu(thread, threads):
     thread(10, seconds=900, runs=50_000_000)
-    assert threads.aim(1000) == Aim()
-    assert threads.aim(2000) == Aim({10})
+    assert threads.targets(1000) == TimerTargets()
+    assert threads.targets(2000) == TimerTargets({10})

@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 from phased.daemon.supervisor import Supervisor
 from phased.perf import abi
 from phased.traces.addresses import read_addresses, write_addresses
-from phased.workload.live.sampling import Tap, open_timer
+from phased.workload.live.sampling import SampleRing, open_timer
 from phased.workload.models.features import Addresses, Recipe, windows
 from phased.workload.models.hmm import fit_continuous
 from phased.workload.models.model import joined
@@ -128,14 +128,14 @@ def _commands(folder: Path) -> Iterator[Figure]:
 def _loss_while_sampled() -> float:
     """In percent: fixed work in this process, with the timer on and off by turns."""
     ratios = []
-    with closing(Tap(open_timer(0), 1024)) as tap:
+    with closing(SampleRing(open_timer(0), 1024)) as ring:
         for _ in range(150):
             times = []
             for switch in abi.IOC_ENABLE, abi.IOC_DISABLE:
-                fcntl.ioctl(tap.fd, switch, 0)
+                fcntl.ioctl(ring.fd, switch, 0)
                 times.append(timeit.timeit("pass", number=1_000_000))
             ratios.append(times[0] / times[1])
-            tap.read()
+            ring.read()
     return 100 * (statistics.median(ratios) - 1)
 
 

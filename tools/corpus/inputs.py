@@ -17,6 +17,12 @@ def text() -> bytes:
     return "".join(word + (" " if rng.random() < 0.9 else ".\n") for word in drawn).encode()[:SIZE]
 
 
+def edited_text() -> bytes:
+    """The same, with a line in five replaced by another."""
+    rng, lines = random.Random(4), text().splitlines(keepends=True)
+    return b"".join(rng.choice(lines) if rng.random() < 0.2 else line for line in lines)
+
+
 def audio() -> bytes:
     """16-bit samples of a changing tone over noise."""
     rng = np.random.default_rng(2)
@@ -137,4 +143,65 @@ POSITIONS = {
     "opening": "r1bqkbnr/pppp1ppp/2n5/4p3/2B1P3/5N2/PPPP1PPP/RNBQK2R b KQkq - 3 3",
     "middle": "r2q1rk1/pp2bppp/2n1bn2/3p4/3P4/2NBBN2/PP3PPP/R2Q1RK1 w - - 4 11",
     "ending": "8/5pk1/r5p1/3p3p/3P3P/1R4P1/5PK1/8 w - - 0 40",
+}
+DASH = {
+    "arithmetic": "while :; do i=$((i + 1)); s=$(((s + i * i) % 1009)); done",
+    "functions": "f() { [ $1 -gt 0 ] && f $(($1 - 1)); }; while :; do f 20; done",
+    "patterns": "s=/usr/local/lib/a.so; while :; do t=${s##*/}; case ${s%.*} in *b/?) esac; done",
+}
+JQ = {
+    "objects": 'range(1e9) | {a: ., b: "x"} | .c = .a + 1 | to_entries',
+    "sorting": "range(1e9) | [range(500) | . * 7919 % 503] | sort | length",
+    "strings": 'range(1e9) | "item \\(.) of many" | split(" ") | join("-") | ascii_upcase',
+}
+PHP = {
+    "arrays": 'for ($i = 0;; $i++) { $k = "k" . $i * 7919 % 5003; $a[$k] = ($a[$k] ?? 0) + 1; }',
+    "recursion": "function f($n) { return $n < 2 ? $n : f($n - 1) + f($n - 2); } f(99);",
+    "strings": 'for ($i = 0;; $i++) $t = ucwords(str_replace("o", "0", sprintf("fox no %d", $i)));',
+}
+RUBY = {
+    "blocks": "loop { (1..900).map { |x| x * x }.select(&:even?).inject(0) { |a, b| a + b } }",
+    "hashes": 'h = Hash.new(0); i = 0; loop { h["k#{(i += 1) * 7919 % 5003}"] += 1 }',
+    "recursion": "def f(n) = n < 2 ? n : f(n - 1) + f(n - 2); f(99)",
+}
+SORT = {"folded": ["-f"], "keys": ["-k3,3", "-k1,1r"], "plain": []}
+DIFF = {"context": ["-c", "-i"], "minimal": ["-d"], "spaces": ["-w", "-y"]}
+
+
+def _repeated(setup: str, step: str) -> str:
+    return f"{setup}\nwhile True:\n    {step}\n"
+
+
+_WORDS = "words = [f'w{i * 7919 % 10007}' for i in range(5000)]"
+_RECORDS = "rows = [{'id': i, 'name': f'n{i}', 'tags': [i / 7, None]} for i in range(500)]"
+# Kinds of work in one interpreter. Constants were chosen on these,
+PYTHON_KINDS = PYTHON | {
+    "integers": _repeated("s = 0", "for i in range(9999): s = (s + i * i) % 1009"),
+    "floats": _repeated("s = 0.0", "for i in range(9999): s = s * 0.5 + i / 3.0"),
+    "json": _repeated(f"import json; {_RECORDS}", "json.loads(json.dumps(rows))"),
+    "patterns": _repeated(f"import re; {_WORDS}", r"re.findall(r'w(\d)\d*7\b', ' '.join(words))"),
+    "sorting": _repeated(_WORDS, "sorted(words)"),
+    "recursion": _repeated("f = lambda n: n if n < 2 else f(n - 1) + f(n - 2)", "f(20)"),
+    "strings": _repeated(_WORDS, "[w.upper().replace('1', 'x').split('0') for w in words]"),
+    "copying": _repeated(f"import copy; {_RECORDS}", "copy.deepcopy(rows)"),
+    "parsing": _repeated("import ast, inspect; text = inspect.getsource(ast)", "ast.parse(text)"),
+}
+# and nothing on these.
+FRESH_PYTHON_KINDS = {
+    "csv": _repeated(f"import csv; {_WORDS}", "list(csv.reader(f'{w},1,{w}' for w in words))"),
+    "dates": _repeated("from datetime import date", "date.fromordinal(738000).isoformat()"),
+    "differences": _repeated(
+        f"import difflib; {_WORDS}", "difflib.SequenceMatcher(a=words[:900], b=words[::5]).ratio()"
+    ),
+    "exceptions": _repeated("import contextlib", "with contextlib.suppress(KeyError): {}[1]"),
+    "fractions": _repeated(
+        "from fractions import Fraction", "sum(Fraction(1, n) for n in range(1, 60))"
+    ),
+    "heaps": _repeated(f"import heapq; {_WORDS}", "heapq.nsmallest(900, words)"),
+    "pickles": _repeated(f"import pickle; {_RECORDS}", "pickle.loads(pickle.dumps(rows))"),
+    "powers": _repeated("", "pow(3, 10**200, 10**300 + 7)"),
+    "sets": _repeated(_WORDS, "set(words[:3000]) & set(words[2000:])"),
+    "sieve": _repeated("", "[n for n in range(2, 900) if all(n % d for d in range(2, n))]"),
+    "wrapping": _repeated(f"import textwrap; {_WORDS}", "textwrap.wrap(' '.join(words))"),
+    "shuffling": _repeated(f"import random; {_WORDS}", "random.shuffle(words)"),
 }

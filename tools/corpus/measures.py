@@ -48,7 +48,7 @@ def rejections(corpus: Corpus, recipe: Recipe, programs: Collection[str]) -> tup
     """Windows called unknown when their program has no model, and when it has one."""
     unknown, known = [], []
     for training, left_out in evaluation.folds(corpus):
-        models = {label: teach(lessons, recipe) for label, lessons in training.items()}
+        models = {label: teach(excerpts, recipe) for label, excerpts in training.items()}
         for label in programs:
             frames = left_out[label].windows.frames
             others = {other: model for other, model in models.items() if other != label}
@@ -59,11 +59,11 @@ def rejections(corpus: Corpus, recipe: Recipe, programs: Collection[str]) -> tup
 
 def synthetic_recognised(corpus: Corpus, recipe: Recipe, references: int = 600_000) -> float:
     """Windows of each program's synthetic trace that are classified as that program."""
-    lessons = {label: bounded(inputs) for label, inputs in corpus.items()}
-    models = {label: teach(own, recipe) for label, own in lessons.items()}
+    excerpts = {label: bounded(inputs) for label, inputs in corpus.items()}
+    models = {label: teach(own, recipe) for label, own in excerpts.items()}
     right = []
     for label, model in models.items():
-        trace = synthesis.generate(model, lessons[label], references, seed=1)
+        trace = synthesis.generate(model, excerpts[label], references, seed=1)
         right.append(_share(label, models, joined(windows(trace, recipe)).frames))
     return float(np.mean(right))
 
@@ -73,8 +73,8 @@ def miss_ratio_errors(
 ) -> Iterator[float]:
     """For each trace, the widest gap in points between its miss ratios and a synthetic one's."""
     for source in (one for inputs in streams.values() for one in inputs):
-        lesson = sample(windows([source], recipe))
-        trace = synthesis.generate(teach([lesson], recipe), [lesson], references, 1)
+        excerpt = sample(windows([source], recipe))
+        trace = synthesis.generate(teach([excerpt], recipe), [excerpt], references, 1)
         yield float(np.abs(miss_ratios(np.concatenate(list(trace))) - miss_ratios(source)).max())
 
 

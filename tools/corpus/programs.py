@@ -26,23 +26,33 @@ MAIN = {
 OTHERS = {
     "awk": list(inputs.AWK),
     "bash": list(inputs.BASH),
+    "bc": list(inputs.BC),
     "grep": list(inputs.GREP),
+    "lua": list(inputs.LUA),
+    "lz4": ["text", "binary", "audio"],
+    "m4": list(inputs.M4),
     "sed": list(inputs.SED),
+    "tcl": list(inputs.TCL),
     "zstd": ["text", "binary", "audio"],
 }
 # Nothing was chosen on these, so they show how far the figures carry over.
 FRESH = {
-    "bc": list(inputs.BC),
-    "lz4": ["text", "binary", "audio"],
-    "lua": list(inputs.LUA),
-    "m4": list(inputs.M4),
-    "tcl": list(inputs.TCL),
+    "as": list(inputs.SOURCES),
+    "brotli": ["text", "binary", "audio"],
+    "dash": list(inputs.DASH),
+    "diff": list(inputs.DIFF),
+    "gawk": list(inputs.AWK),
+    "jq": list(inputs.JQ),
+    "lzip": ["text", "binary", "audio"],
+    "php": list(inputs.PHP),
+    "ruby": list(inputs.RUBY),
+    "sort": list(inputs.SORT),
 }
 ALL = MAIN | OTHERS | FRESH
 # Millions of references.
-_START_UP = {"cc1": 24, "gnuchess": 56, "python3": 34, "sqlite3": 8}
-_START_UP |= {"tcl": 12, "zstd": 12}
-_OPTIONS = {"lz4": ["-9", "-m"], "xz": ["-T1"], "zstd": ["--single-thread"]}
+_START_UP = {"cc1": 24, "gnuchess": 56, "python3": 34, "sqlite3": 8, "tcl": 12, "zstd": 12}
+_START_UP |= {"as": 12, "brotli": 12, "jq": 200, "php": 60, "ruby": 100}
+_OPTIONS = {"brotli": ["-6"], "lz4": ["-9", "-m"], "xz": ["-T1"], "zstd": ["--single-thread"]}
 _REPEATS = 2000  # of a data file
 
 
@@ -65,13 +75,34 @@ class Run:
             return str(path)
 
         match self.label:
-            case "bzip2" | "gzip" | "lz4" | "xz" | "zstd":
+            case "brotli" | "bzip2" | "gzip" | "lz4" | "lzip" | "xz" | "zstd":
                 data = {"text": inputs.text, "audio": inputs.audio, "binary": _binary}[self.input]
                 options = _OPTIONS.get(self.label, [])
                 return [program(self.label), *options, "-c", *[file(data)] * _REPEATS]
-            case "awk":
+            case "as":
+                assembly = file(lambda: _assembly(self.input), f"{self.input}.s")
+                return [program("as", "binutils"), assembly, "-o", "/dev/zero"]
+            case "dash":
+                return [program("dash"), "-c", inputs.DASH[self.input]]
+            case "diff":
+                texts = [file(inputs.text, "text"), file(inputs.edited_text, "edited")]
+                return [program("diff", "diffutils"), *inputs.DIFF[self.input], *texts]
+            case "jq":
+                return [program("jq"), "-n", inputs.JQ[self.input]]
+            case "php":
+                return [program("php8.2", "php8.2-cli"), "-n", "-r", inputs.PHP[self.input]]
+            case "ruby":
+                return [program("ruby3.1"), "--disable-gems", "-e", inputs.RUBY[self.input]]
+            case "sort":
+                texts = [file(inputs.text, "text")] * 8
+                return [program("sort"), "--parallel=1", *inputs.SORT[self.input], *texts]
+            case "awk" | "gawk":
                 texts = [file(inputs.text, "text")] * _REPEATS
-                return [program("mawk"), inputs.AWK[self.input], *texts]
+                return [
+                    program("mawk" if self.label == "awk" else "gawk"),
+                    inputs.AWK[self.input],
+                    *texts,
+                ]
             case "bash":
                 return [program("bash"), "-c", inputs.BASH[self.input]]
             case "bc":
@@ -96,7 +127,11 @@ class Run:
                 return [program("perl"), "-e", inputs.PERL[self.input]]
             case "python3":  # the system's, as a version manager's may be a shell script
                 python = shutil.which("python3", path=os.defpath) or sys.executable
-                return [python, "-Ic", inputs.PYTHON[self.input]]
+                return [
+                    python,
+                    "-Ic",
+                    (inputs.PYTHON_KINDS | inputs.FRESH_PYTHON_KINDS)[self.input],
+                ]
             case _:
                 return [program("sqlite3"), ":memory:", inputs.SQL[self.input]]
 
@@ -136,3 +171,8 @@ def _cc1() -> str:
 
 def _binary() -> bytes:
     return Path(_cc1()).read_bytes()[inputs.SIZE : 2 * inputs.SIZE]
+
+
+def _assembly(kind: str) -> bytes:
+    command = [_cc1(), "-quiet", "-fpreprocessed", "-o", "-"]
+    return subprocess.check_output(command, input=inputs.source(inputs.SOURCES[kind]))

@@ -12,7 +12,7 @@ _LEAST_USER_SHARE = 0.1  # of a CPU; with less, timers on CPUs would run long fo
 _SCAN_SHARE = 0.0005  # of a core, for looking through one process's threads
 
 
-class Aim(NamedTuple):
+class TimerTargets(NamedTuple):
     """Where timers belong."""
 
     tids: frozenset[int] = frozenset()
@@ -24,21 +24,21 @@ class Threads:
 
     def __init__(self, pid: int, proc: Proc | None = None) -> None:
         self._pid, self._proc = pid, proc or Proc()
-        self._aim = Aim()
+        self._targets = TimerTargets()
         self._ticks: dict[int, int] = {}  # each one's user time at the last look, if it had any
         self._runs: dict[int, tuple[int, int]] = {}  # of the busiest, at the last look
         self._looked = self._next_look = 0.0
 
-    def aim(self, now: float) -> Aim:
+    def targets(self, now: float) -> TimerTargets:
         """`now` is monotonic, in seconds."""
         if now >= self._next_look:
             started = time.thread_time()
-            self._aim = self._look(now - self._looked)
+            self._targets = self._look(now - self._looked)
             self._looked = now
             self._next_look = now + (time.thread_time() - started) / _SCAN_SHARE
-        return self._aim
+        return self._targets
 
-    def _look(self, seconds: float) -> Aim:
+    def _look(self, seconds: float) -> TimerTargets:
         stats = self._stats()
         gained = {tid: stat.user_ticks - self._ticks.get(tid, 0) for tid, stat in stats.items()}
         busiest = sorted(stats, key=lambda t: (stats[t].is_running, gained[t]))[-_THREADS:]
@@ -48,7 +48,7 @@ class Threads:
         user_seconds = sum(gained[tid] for tid in restless & known) / TICKS_PER_SECOND
         worthwhile = user_seconds >= _LEAST_USER_SHARE * seconds
         cpus = frozenset(stats[tid].cpu for tid in restless if worthwhile)
-        return Aim(frozenset(busiest) - restless, cpus)
+        return TimerTargets(frozenset(busiest) - restless, cpus)
 
     def _stats(self) -> dict[int, Stat]:
         found = {tid: self._proc.stat(self._pid, tid) for tid in self._proc.tids(self._pid)}

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from phased.perf.probe import may_watch_machine
 from phased.workload.live import processes
+from phased.workload.live.budget import Turns
 from phased.workload.live.burst import Burst
 from phased.workload.live.protocol import Verdict
 from phased.workload.live.recognise import LIVE, SelfTaught, Taught
-from phased.workload.live.threads import Aim, Threads
-from phased.workload.live.turns import Turns
-from phased.workload.models.classifier import Decision, Steady, classify
+from phased.workload.live.threads import Threads, TimerTargets
+from phased.workload.models.classifier import Debouncer, Decision, classify
 from phased.workload.models.features import Addresses, Recipe, windows
 from phased.workload.models.store import Store
 
@@ -35,7 +35,7 @@ _PROCESSES = 256  # remembered
 class _Process:
     identity: processes.Identity
     threads: Threads
-    steady: Steady | None = None
+    steady: Debouncer | None = None
     due: float = 0.0  # of the next burst
 
 
@@ -64,13 +64,13 @@ class Watcher:
                 process = self._recall(pid)
                 if process.due > now:
                     continue
-                if not any(aim := process.threads.aim(now)):
+                if not any(targets := process.threads.targets(now)):
                     self._stop(pid)
                 elif pid not in self._bursts:
                     self._start(pid, process, spare=busiest[: rank + 1])
                 if pid in self._bursts:
-                    on_cpus = aim.cpus and self._turns.take(pid, now)
-                    self._bursts[pid].point(aim if on_cpus else Aim(aim.tids))
+                    on_cpus = targets.cpus and self._turns.take(pid, now)
+                    self._bursts[pid].point(targets if on_cpus else TimerTargets(targets.tids))
             except OSError as error:
                 self._fail(pid, error)
 
@@ -107,9 +107,9 @@ class Watcher:
         alike = {label: model for label, model in models.items() if model.recipe == recipe}
         return classify(alike, next(windows([addresses], recipe)).frames)[0]
 
-    def _update(self, process: _Process, decision: Decision) -> Steady:
+    def _update(self, process: _Process, decision: Decision) -> Debouncer:
         if process.steady is None:
-            process.steady = Steady(decision)
+            process.steady = Debouncer(decision)
         else:
             process.steady.update(decision)
         return process.steady

@@ -54,7 +54,7 @@ def thresholds(models: Sequence[Model]) -> Reals:
     return np.asarray(np.minimum(np.minimum(own + _LEEWAY * recipe.width, familiar), shared))
 
 
-class Steady:
+class Debouncer:
     """A class that changes only when two windows in a row agree on another."""
 
     def __init__(self, first: Decision) -> None:

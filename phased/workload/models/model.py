@@ -10,8 +10,8 @@ from phased.workload.models.features import Recipe, Windows
 from phased.workload.models.hmm import Gaussians, Hmm, Reals, Topology, fit_continuous
 from phased.workload.models.quantise import Frames
 
-MAX_WINDOWS = 128  # kept for a label, shared evenly between its lessons
-MAX_LESSONS = 32
+MAX_WINDOWS = 128  # kept for a label, shared evenly between its excerpts
+MAX_INPUTS = 32
 # Percentiles of windows' scores. Held-out ones come from half a model, and so are pessimistic.
 _TAUGHT_TAIL, _HELD_OUT_TAIL = 5, 7
 _SLACK = 1 / 16  # nats a feature, by which a model flatters the windows that it was trained on
@@ -36,18 +36,18 @@ def settings(recipe: Recipe) -> Settings:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Excerpt:
     """An even sample of the windows of one input."""
 
     windows: Windows
     references: int  # in the whole input
 
-    def thinned(self, limit: int) -> "Lesson":
+    def thinned(self, limit: int) -> "Excerpt":
         count = len(self.windows.frames)
         if count <= limit:
             return self
         kept = ((np.arange(limit) + 0.5) * count / limit).astype(int)
-        return Lesson(
+        return Excerpt(
             Windows(self.windows.frames[kept], self.windows.addresses[kept]), self.references
         )
 
@@ -65,13 +65,13 @@ class Model:
         return self.hmm.scores(windows) / self.recipe.frames
 
 
-def teach(lessons: Sequence[Lesson], recipe: Recipe, topology: Topology = "ergodic") -> Model:
-    """A model of all the lessons, which also knows how either half of them scores the other."""
-    model = train(frames_of(lessons), recipe, topology)
+def teach(excerpts: Sequence[Excerpt], recipe: Recipe, topology: Topology = "ergodic") -> Model:
+    """A model of all the excerpts, which also knows how either half of them scores the other."""
+    model = train(frames_of(excerpts), recipe, topology)
     # Live scores go by which code runs: a program's own are far above a stranger's.
-    if len(lessons) < 2 or (recipe.source, recipe.features) == ("live", "locality"):
+    if len(excerpts) < 2 or (recipe.source, recipe.features) == ("live", "locality"):
         return model
-    even, odd = frames_of(lessons[::2]), frames_of(lessons[1::2])
+    even, odd = frames_of(excerpts[::2]), frames_of(excerpts[1::2])
     scores = [train(a, recipe, topology).scores(b) for a, b in ((even, odd), (odd, even))]
     return replace(model, held_out=float(np.percentile(np.concatenate(scores), _HELD_OUT_TAIL)))
 
@@ -85,11 +85,11 @@ def train(windows: Frames, recipe: Recipe, topology: Topology = "ergodic") -> Mo
     return Model(recipe, hmm, float(low - _SLACK * recipe.width))
 
 
-def frames_of(lessons: Sequence[Lesson]) -> Frames:
-    return np.concatenate([lesson.windows.frames for lesson in lessons])
+def frames_of(excerpts: Sequence[Excerpt]) -> Frames:
+    return np.concatenate([excerpt.windows.frames for excerpt in excerpts])
 
 
-def sample(stream: Iterable[Windows]) -> Lesson:
+def sample(stream: Iterable[Windows]) -> Excerpt:
     """Evenly spaced windows from a stream of one or more, in bounded memory."""
     kept: list[Windows] = []
     seen, step = 0, 1
@@ -99,20 +99,20 @@ def sample(stream: Iterable[Windows]) -> Lesson:
         seen += 1
         if len(kept) == 2 * MAX_WINDOWS:
             kept, step = kept[::2], 2 * step
-    return Lesson(joined(kept), seen * kept[0].addresses.size).thinned(MAX_WINDOWS)
+    return Excerpt(joined(kept), seen * kept[0].addresses.size).thinned(MAX_WINDOWS)
 
 
 def joined(parts: Iterable[Windows]) -> Windows:
     return Windows(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def bounded(lessons: Sequence[Lesson]) -> list[Lesson]:
-    """The lessons, cut down to what a label keeps. Past the limit, the oldest are merged."""
-    excess = len(lessons) - MAX_LESSONS
+def bounded(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
+    """The excerpts, cut down to what a label keeps. Past the limit, the oldest are merged."""
+    excess = len(excerpts) - MAX_INPUTS
     if excess > 0:
-        oldest = lessons[: excess + 1]
-        merged = Lesson(
+        oldest = excerpts[: excess + 1]
+        merged = Excerpt(
             joined(one.windows for one in oldest), sum(one.references for one in oldest)
         )
-        lessons = [merged, *lessons[excess + 1 :]]
-    return [lesson.thinned(MAX_WINDOWS // len(lessons)) for lesson in lessons]
+        excerpts = [merged, *excerpts[excess + 1 :]]
+    return [excerpt.thinned(MAX_WINDOWS // len(excerpts)) for excerpt in excerpts]

@@ -12,7 +12,7 @@ import numpy as np
 
 from phased.workload.models.features import FRAME, Recipe, Windows
 from phased.workload.models.hmm import Gaussians, Hmm
-from phased.workload.models.model import MAX_LESSONS, MAX_WINDOWS, Lesson, Model
+from phased.workload.models.model import MAX_INPUTS, MAX_WINDOWS, Excerpt, Model
 
 VERSION = 1
 MAX_SIZE = 32 << 20  # bytes, about twice the largest possible model
@@ -25,7 +25,7 @@ class UnreadableError(ValueError):
     """The message completes "the file ..."."""
 
 
-class _Lesson(msgspec.Struct):
+class _StoredExcerpt(msgspec.Struct):
     references: int
     windows: int
     frames: bytes  # little-endian float32
@@ -41,19 +41,19 @@ class _Body(msgspec.Struct):
     freedom: float | None
     familiar: float
     held_out: float | None
-    lessons: list[_Lesson]
+    excerpts: list[_StoredExcerpt] = msgspec.field(name="lessons")
 
 
-def encode(model: Model, lessons: Sequence[Lesson]) -> bytes:
+def encode(model: Model, excerpts: Sequence[Excerpt]) -> bytes:
     hmm = model.hmm
     stored = [
-        _Lesson(
-            lesson.references,
-            len(lesson.windows.frames),
-            lesson.windows.frames.astype("<f4").tobytes(),
-            zlib.compress(lesson.windows.addresses.astype("<u8").tobytes(), 1),
+        _StoredExcerpt(
+            excerpt.references,
+            len(excerpt.windows.frames),
+            excerpt.windows.frames.astype("<f4").tobytes(),
+            zlib.compress(excerpt.windows.addresses.astype("<u8").tobytes(), 1),
         )
-        for lesson in lessons
+        for excerpt in excerpts
     ]
     arrays = hmm.start, hmm.transitions, hmm.emission.means, hmm.emission.variances
     start, transitions, means, variances = (array.tolist() for array in arrays)
@@ -88,18 +88,18 @@ def decode_model(data: bytes) -> Model:
     return Model(body.recipe, Hmm(start, transitions, emission), body.familiar, body.held_out)
 
 
-def decode_lessons(data: bytes) -> list[Lesson]:
+def decode_excerpts(data: bytes) -> list[Excerpt]:
     body = _body(data)
-    counts = [lesson.windows for lesson in body.lessons]
-    if not (0 < len(counts) <= MAX_LESSONS and min(counts) > 0 and sum(counts) <= MAX_WINDOWS):
+    counts = [excerpt.windows for excerpt in body.excerpts]
+    if not (0 < len(counts) <= MAX_INPUTS and min(counts) > 0 and sum(counts) <= MAX_WINDOWS):
         raise UnreadableError("has an impossible number of windows")
     try:
-        return [_lesson(lesson, body.recipe) for lesson in body.lessons]
+        return [_excerpt(excerpt, body.recipe) for excerpt in body.excerpts]
     except (ValueError, zlib.error):
         raise UnreadableError("has damaged windows") from None
 
 
-def _lesson(stored: _Lesson, recipe: Recipe) -> Lesson:
+def _excerpt(stored: _StoredExcerpt, recipe: Recipe) -> Excerpt:
     shape = stored.windows, recipe.frames
     frames = np.frombuffer(stored.frames, "<f4").reshape(*shape, recipe.width)
     if not (np.abs(frames) < 1e6).all():
@@ -107,7 +107,7 @@ def _lesson(stored: _Lesson, recipe: Recipe) -> Lesson:
     size = 8 * stored.windows * recipe.references
     inflated = zlib.decompressobj().decompress(stored.addresses, size)
     addresses = np.frombuffer(inflated, "<u8").reshape(*shape, FRAME)
-    return Lesson(Windows(frames.astype(np.float64), addresses), stored.references)
+    return Excerpt(Windows(frames.astype(np.float64), addresses), stored.references)
 
 
 def _body(data: bytes) -> _Body:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from phased.errors import PhasedError
 from phased.workload.models import modelfile
-from phased.workload.models.model import Lesson, Model
+from phased.workload.models.model import Excerpt, Model
 
 T = TypeVar("T")
 
@@ -33,8 +33,9 @@ def default_directory() -> Path:
 def check_label(label: str) -> None:
     if not _is_label(label):
         raise PhasedError(
-            f'"{label}" cannot be a label. Choose up to {_MAX_LABEL} bytes of printable text, '
-            f'with no space at either end, other than "{UNKNOWN}".'
+            f'"{label}" cannot be a label.',
+            f"Choose up to {_MAX_LABEL} bytes of printable text, "
+            f'with no space at either end, other than "{UNKNOWN}".',
         )
 
 
@@ -77,8 +78,8 @@ class Store:
             return []
         except OSError as error:
             raise PhasedError(
-                f"cannot read the models in {self.directory}: {error.strerror}. "
-                "Choose another directory with --models."
+                f"cannot read the models in {self.directory}: {error.strerror}.",
+                "Choose another directory with --models.",
             ) from None
         escapes = re.compile("%(2[5EF])")
         labels = {escapes.sub(lambda c: chr(int(c[1], 16)), n[: -len(_SUFFIX)]) for n in names}
@@ -87,8 +88,8 @@ class Store:
     def model(self, label: str) -> Model:
         return self._read(label, modelfile.decode_model)
 
-    def lessons(self, label: str) -> list[Lesson]:
-        return self._read(label, modelfile.decode_lessons)
+    def excerpts(self, label: str) -> list[Excerpt]:
+        return self._read(label, modelfile.decode_excerpts)
 
     def forget(self, label: str) -> None:
         self._require(label)
@@ -104,7 +105,7 @@ class Store:
             os.close(fd)
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Callable[[str, Model, Sequence[Lesson]], None]]:
+    def writing(self) -> Iterator[Callable[[str, Model, Sequence[Excerpt]], None]]:
         """Gives a function that saves a model, and holds off other writers meanwhile."""
         # The service's own user must be able to enter the folders that root makes.
         umask = os.umask(0o022) if os.geteuid() == 0 else None
@@ -119,21 +120,21 @@ class Store:
                 os.close(directory)
         except OSError as error:
             raise PhasedError(
-                f"cannot save a model in {self.directory}: {error.strerror}.\n"
-                "The stored models are as they were. Fix that, or choose a directory with --models."
+                f"cannot save a model in {self.directory}: {error.strerror}.",
+                "The stored models are as they were. Fix that, or choose a folder with --models.",
             ) from None
         finally:
             if umask is not None:
                 os.umask(umask)
 
-    def _save(self, label: str, model: Model, lessons: Sequence[Lesson]) -> None:
+    def _save(self, label: str, model: Model, excerpts: Sequence[Excerpt]) -> None:
         partial = self.directory / ".partial"
         partial.unlink(missing_ok=True)
         try:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL  # never through a link that is left here
             with os.fdopen(os.open(partial, flags, 0o600), "wb") as file:
                 _make_private(file.fileno())
-                file.write(modelfile.encode(model, lessons))
+                file.write(modelfile.encode(model, excerpts))
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(self.path(label))
@@ -143,8 +144,8 @@ class Store:
     def _require(self, label: str) -> None:
         if not (_is_label(label) and os.path.lexists(self.path(label))):
             raise PhasedError(
-                f'there is no model named "{label}" in {self.directory}. '
-                "`phased workload list` shows those that there are."
+                f'there is no model named "{label}" in {self.directory}.',
+                "`phased workload list` shows those that there are.",
             )
 
     def _read(self, label: str, decode: Callable[[bytes], T]) -> T:
@@ -159,5 +160,5 @@ class Store:
             raise PhasedError(f"cannot read {path}: {error.strerror}.") from None
         except modelfile.UnreadableError as error:
             raise PhasedError(
-                f"{path} {error}.\nRestore it, or `phased workload forget` it and teach it again."
+                f"{path} {error}.", "Restore it, or `phased workload forget` it and teach it again."
             ) from None

@@ -8,7 +8,7 @@ import numpy as np
 
 from phased.errors import PhasedError
 from phased.workload.models.features import FRAME, PAPER_OFFSET, Addresses, cepstra, invert_cepstra
-from phased.workload.models.model import Lesson, Model, joined
+from phased.workload.models.model import Excerpt, Model, joined
 from phased.workload.models.quantise import Frames
 from phased.workload.models.reuse import PAGE_SHIFT, REGION_GAP
 
@@ -19,17 +19,18 @@ _RUN = 8  # frames of one state that stay in their order
 
 
 def generate(
-    model: Model, lessons: Sequence[Lesson], references: int, seed: int | None = None
+    model: Model, excerpts: Sequence[Excerpt], references: int, seed: int | None = None
 ) -> Iterator[Addresses]:
     """Exactly `references` addresses, a window at a time."""
     if model.recipe.source == "live":
         raise PhasedError(
             "that label was taught from live samples, which are too far apart to make a trace from."
-            "\nTeach another from a log of `valgrind --tool=lackey --trace-mem=yes`."
+            "",
+            "Teach another from a log of `valgrind --tool=lackey --trace-mem=yes`.",
         )
     rng = np.random.default_rng(seed)
     paper = model.recipe.features == "paper"
-    return _cut((_inverted if paper else _stitched)(model, lessons, rng), references)
+    return _cut((_inverted if paper else _stitched)(model, excerpts, rng), references)
 
 
 def _cut(stream: Iterator[Addresses], references: int) -> Iterator[Addresses]:
@@ -40,11 +41,11 @@ def _cut(stream: Iterator[Addresses], references: int) -> Iterator[Addresses]:
 
 
 def _inverted(
-    model: Model, lessons: Sequence[Lesson], rng: np.random.Generator
+    model: Model, excerpts: Sequence[Excerpt], rng: np.random.Generator
 ) -> Iterator[Addresses]:
     """The paper's way: draw a cepstrum in each state, and invert it."""
     hmm = model.hmm
-    level = float(np.median(lessons[0].windows.addresses >> PAGE_SHIFT))
+    level = float(np.median(excerpts[0].windows.addresses >> PAGE_SHIFT))
     while True:
         first = rng.choice(len(hmm.start), p=hmm.start / hmm.start.sum())
         states = hmm.walk(first, rng.random(model.recipe.frames - 1).tolist())
@@ -73,14 +74,14 @@ def _pages(drawn: Frames, period: int, level: float) -> Frames:
 
 
 def _stitched(
-    model: Model, lessons: Sequence[Lesson], rng: np.random.Generator
+    model: Model, excerpts: Sequence[Excerpt], rng: np.random.Generator
 ) -> Iterator[Addresses]:
     """Each state emits stored frames of its own, as speech is made from recorded sounds.
 
     Locality lies in which pages neighbouring frames share, and that no state's mean can tell.
     So each window is made from the frames of one stored window.
     """
-    frames, addresses = joined(lesson.windows for lesson in lessons)
+    frames, addresses = joined(excerpt.windows for excerpt in excerpts)
     addresses = relocated(addresses, rng)
     # Steps of the golden ratio through this order give even a short trace all phases in proportion.
     by_distance = frames[:, :, 0].mean(1).argsort()

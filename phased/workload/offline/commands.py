@@ -17,7 +17,7 @@ from phased.workload.models import classifier
 from phased.workload.models.classifier import Decision
 from phased.workload.models.features import Addresses, Features, Recipe, Source, Windows, windows
 from phased.workload.models.hmm import Topology
-from phased.workload.models.model import Lesson, Model, bounded, sample, teach
+from phased.workload.models.model import Excerpt, Model, bounded, sample, teach
 from phased.workload.models.store import MAX_LABELS, Store, check_label
 from phased.workload.offline import follow
 
@@ -55,7 +55,7 @@ class Input:
         if count < recipe.references:
             raise self._too_short(count, recipe)
 
-    def lesson(self, recipe: Recipe) -> Lesson:
+    def excerpt(self, recipe: Recipe) -> Excerpt:
         return sample(self.windows(recipe))
 
     def _addresses(self, source: Source) -> Iterator[Addresses]:
@@ -70,17 +70,18 @@ class Input:
         if recipe.source == "live":
             return PhasedError(
                 f"{self.name} is too short: it ran its own code for {count / recipe.rate:.2f} s, "
-                f"and a window takes {recipe.references / recipe.rate:.2f} s.\n"
-                "Give it more work, or a longer --duration."
+                f"and a window takes {recipe.references / recipe.rate:.2f} s.",
+                "Give it more work, or a longer --duration.",
             )
         kind = "" if recipe.source == "all" else recipe.source.rstrip("s") + " "
         return PhasedError(
             f"{self.name} is too short: it has {count:,} {kind}references, and a window takes "
-            f"{recipe.references:,}.\nRecord for longer, or choose another kind with --accesses."
+            f"{recipe.references:,}.",
+            "Record for longer, or choose another kind with --accesses.",
         )
 
 
-class Wish(NamedTuple):
+class RecipeOptions(NamedTuple):
     """What the user said about the recipe. The rest follows the stored models."""
 
     live: bool
@@ -101,70 +102,76 @@ class Wish(NamedTuple):
 
 
 def learn(
-    store: Store, label: str, inputs: Sequence[Input], wish: Wish, topology: Topology | None = None
-) -> tuple[Model, list[Lesson]]:
+    store: Store,
+    label: str,
+    inputs: Sequence[Input],
+    options: RecipeOptions,
+    topology: Topology | None = None,
+) -> tuple[Model, list[Excerpt]]:
     """Add the inputs to the label's model. Nothing is saved unless all of them can be used."""
     check_label(label)
-    recipe = _recipe_for(store, label, wish)
+    recipe = _recipe_for(store, label, options)
     with store.writing():
         pass  # find out now, not after minutes of sampling, if the directory can't be made
-    new: list[Lesson] = []
+    new: list[Excerpt] = []
     for one in inputs:
-        new = bounded([*new, one.lesson(recipe)])
+        new = bounded([*new, one.excerpt(recipe)])
     with store.writing() as save:
         # Another command may have taught something meanwhile.
-        _recipe_for(store, label, Wish(wish.live, recipe.source, recipe.features))
+        _recipe_for(store, label, RecipeOptions(options.live, recipe.source, recipe.features))
         known = label in store.labels()
-        lessons = bounded((store.lessons(label) if known else []) + new)
+        excerpts = bounded((store.excerpts(label) if known else []) + new)
         topology = topology or (store.model(label).hmm.topology if known else "ergodic")
-        model = teach(lessons, recipe, topology)
-        save(label, model, lessons)
-    return model, lessons
+        model = teach(excerpts, recipe, topology)
+        save(label, model, excerpts)
+    return model, excerpts
 
 
-def _recipe_for(store: Store, label: str, wish: Wish) -> Recipe:
+def _recipe_for(store: Store, label: str, options: RecipeOptions) -> Recipe:
     """The label's own; else one whose likelihoods compare with those of the other models."""
     labels = store.labels()
     if label in labels:
-        if not wish.allows(recipe := store.model(label).recipe):
+        if not options.allows(recipe := store.model(label).recipe):
             raise PhasedError(
-                f'"{label}" was taught from {recipe}, which does not match {wish.recipe()}.\n'
-                "Choose another label, or `phased workload forget` this one first."
+                f'"{label}" was taught from {recipe}, which does not match {options.recipe()}.',
+                "Choose another label, or `phased workload forget` this one first.",
             )
         return recipe
     if len(labels) >= MAX_LABELS:
-        raise PhasedError(f"{store.directory} has {MAX_LABELS} models, the most. Forget one first.")
-    recipe = wish.recipe()
+        raise PhasedError(
+            f"{store.directory} has {MAX_LABELS} models, the most.", "Forget one first."
+        )
+    recipe = options.recipe()
     for other in labels:
         if (theirs := store.model(other).recipe).source == recipe.source:
-            if not wish.allows(theirs):
+            if not options.allows(theirs):
                 raise PhasedError(
-                    f'"{other}" was taught from {theirs}, and cannot be compared with {recipe}.\n'
-                    "Keep the two kinds in separate directories, with --models."
+                    f'"{other}" was taught from {theirs}, and cannot be compared with {recipe}.',
+                    "Keep the two kinds in separate directories, with --models.",
                 )
             return theirs
     return recipe
 
 
-def models_for(store: Store, wish: Wish) -> dict[str, Model]:
+def models_for(store: Store, options: RecipeOptions) -> dict[str, Model]:
     """The stored models that apply, all of one recipe."""
     stored = {label: store.model(label) for label in store.labels()}
     if not stored:
         raise PhasedError(
-            f"there are no models in {store.directory}. Teach one with `phased workload learn`."
+            f"there are no models in {store.directory}.", "Teach one with `phased workload learn`."
         )
-    recipes = {model.recipe for model in stored.values() if wish.allows(model.recipe)}
-    if wish.recipe() in recipes:
-        recipes = {wish.recipe()}
+    recipes = {model.recipe for model in stored.values() if options.allows(model.recipe)}
+    if options.recipe() in recipes:
+        recipes = {options.recipe()}
     if len(recipes) == 1:
         return {label: model for label, model in stored.items() if model.recipe in recipes}
     listing = "; ".join(sorted({str(model.recipe) for model in stored.values()}))
     way_out = (
         "Choose with --accesses and --features."
         if recipes
-        else f"None matches {wish.recipe()}: teach one with `phased workload learn`."
+        else f"None matches {options.recipe()}: teach one with `phased workload learn`."
     )
-    raise PhasedError(f"the models in {store.directory} are from {listing}.\n{way_out}")
+    raise PhasedError(f"the models in {store.directory} are from {listing}.", way_out)
 
 
 def classify(models: dict[str, Model], one: Input) -> list[Decision]:
@@ -184,7 +191,7 @@ def votes(decisions: Sequence[Decision]) -> list[tuple[str | None, float]]:
 
 def read_corpus(
     directory: Path, recipe: Recipe, radix: int | None = None
-) -> dict[str, list[Lesson]]:
+) -> dict[str, list[Excerpt]]:
     """DIRECTORY/LABEL/INPUT, without hidden files."""
     layout = "The layout is DIR/LABEL/FILE, with two labels or more and two files or more for each."
     files = {
@@ -192,11 +199,11 @@ def read_corpus(
         for folder in sorted(directory.glob("[!.]*/"))
     }
     if len(files) < 2:
-        raise PhasedError(f"{directory} does not hold two folders of traces. {layout}")
+        raise PhasedError(f"{directory} does not hold two folders of traces.", layout)
     for label, paths in files.items():
         if len(paths) < 2:
-            raise PhasedError(f"{directory / label} has too few files to leave one out. {layout}")
+            raise PhasedError(f"{directory / label} has too few files to leave one out.", layout)
     return {
-        label: [Input(str(path), radix=radix).lesson(recipe) for path in paths]
+        label: [Input(str(path), radix=radix).excerpt(recipe) for path in paths]
         for label, paths in files.items()
     }

@@ -7,18 +7,18 @@ import numpy as np
 
 from phased.workload.models.features import Recipe
 from phased.workload.models.hmm import Hmm, fit_discrete
-from phased.workload.models.model import Lesson, bounded, frames_of, train
+from phased.workload.models.model import Excerpt, bounded, frames_of, train
 from phased.workload.models.quantise import Frames, kmeans
 
 Kind = Literal["ergodic", "left-right", "discrete"]
-Corpus = Mapping[str, Sequence[Lesson]]  # the inputs of each label
+Corpus = Mapping[str, Sequence[Excerpt]]  # the inputs of each label
 Confusion = dict[str, dict[str, float]]  # the percentage of each label's windows given each label
 
 _CODEWORDS = 64
 _CODEBOOK_FRAMES = 20_000
 
 
-def folds(corpus: Corpus) -> Iterator[tuple[Corpus, dict[str, Lesson]]]:
+def folds(corpus: Corpus) -> Iterator[tuple[Corpus, dict[str, Excerpt]]]:
     """The inputs to train on, and the input of each label that is left out of them."""
     for out in range(max(map(len, corpus.values()))):
         training = {
@@ -51,8 +51,8 @@ def confusion(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> Confusi
     rows = {label: np.zeros(len(corpus)) for label in corpus}
     for training, left_out in folds(corpus):
         hmms = fit_all(map(frames_of, training.values()), recipe, kind)
-        for label, lesson in left_out.items():
-            rows[label] += shares(hmms, lesson.windows.frames) / len(corpus[label])
+        for label, excerpt in left_out.items():
+            rows[label] += shares(hmms, excerpt.windows.frames) / len(corpus[label])
     return {label: dict(zip(corpus, row.tolist(), strict=True)) for label, row in rows.items()}
 
 

@@ -23,7 +23,7 @@ from phased.perf.group import allow_most_descriptors
 from phased.perf.probe import denied
 from phased.perf.procfs import Proc
 from phased.workload.live import processes
-from phased.workload.live.sampling import Tap, open_timer
+from phased.workload.live.sampling import SampleRing, open_timer
 from phased.workload.models.features import Addresses, Recipe
 
 _DRAIN = 0.02  # seconds; a child that lives no longer may be gone before its code is located
@@ -38,9 +38,9 @@ def follow_process(pid: int, duration: float = math.inf) -> Iterator[Addresses]:
             ended = os.pidfd_open(pid)
             stack.callback(os.close, ended)
             processes.CodeMap.of(pid)
-            taps = _attach(_threads(pid), Flag.INHERIT, stack)
+            rings = _attach(_threads(pid), Flag.INHERIT, stack)
         interrupts = stack.enter_context(_noting_interrupts())
-        yield from _by_process(_drain(taps, ended, duration, interrupts))
+        yield from _by_process(_drain(rings, ended, duration, interrupts))
 
 
 def follow_command(
@@ -50,7 +50,7 @@ def follow_command(
     with contextlib.ExitStack() as stack:
         with _explained(command[0]):
             # Our own timers never start. The copies that the child inherits do, at its exec.
-            taps = _attach([0], Flag.INHERIT | Flag.DISABLED | Flag.ENABLE_ON_EXEC, stack)
+            rings = _attach([0], Flag.INHERIT | Flag.DISABLED | Flag.ENABLE_ON_EXEC, stack)
         interrupts = stack.enter_context(_noting_interrupts())
         try:
             child = subprocess.Popen(command, stdout=stdout, env=given_environment())
@@ -59,7 +59,7 @@ def follow_command(
         stack.callback(lambda: _end(child, bool(interrupts)))
         ended = os.pidfd_open(child.pid)
         stack.callback(os.close, ended)
-        yield from _by_process(_drain(taps, ended, duration, interrupts))
+        yield from _by_process(_drain(rings, ended, duration, interrupts))
 
 
 def _threads(pid: int) -> list[int]:
@@ -67,12 +67,12 @@ def _threads(pid: int) -> list[int]:
     return [tid for member in others for tid in processes.threads(member)]
 
 
-def _attach(tids: list[int], flags: Flag, stack: contextlib.ExitStack) -> list[Tap]:
+def _attach(tids: list[int], flags: Flag, stack: contextlib.ExitStack) -> list[SampleRing]:
     """A timer for each thread on each CPU, since only such can be inherited, and a ring a CPU."""
     Proc().check_namespace()
     if len(tids) > 1:
         allow_most_descriptors()
-    taps: dict[int, Tap] = {}
+    rings: dict[int, SampleRing] = {}
     for tid in tids:
         for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
             try:
@@ -81,28 +81,28 @@ def _attach(tids: list[int], flags: Flag, stack: contextlib.ExitStack) -> list[T
                 if error.errno in (errno.ESRCH, errno.ENODEV):  # a thread gone, a CPU offline
                     continue
                 raise
-            if cpu in taps:
+            if cpu in rings:
                 stack.callback(os.close, fd)
-                fcntl.ioctl(fd, abi.IOC_SET_OUTPUT, taps[cpu].fd)
+                fcntl.ioctl(fd, abi.IOC_SET_OUTPUT, rings[cpu].fd)
             else:
-                taps[cpu] = stack.enter_context(contextlib.closing(Tap(fd, _RING)))
-    return list(taps.values())
+                rings[cpu] = stack.enter_context(contextlib.closing(SampleRing(fd, _RING)))
+    return list(rings.values())
 
 
 def _drain(
-    taps: list[Tap], ended: int, duration: float, interrupts: list[int]
+    rings: list[SampleRing], ended: int, duration: float, interrupts: list[int]
 ) -> Iterator[tuple[int, Addresses]]:
     deadline = time.monotonic() + duration
     waiting = select.poll()
     waiting.register(ended, select.POLLIN)
     while not (interrupts or waiting.poll(1000 * _DRAIN)) and time.monotonic() < deadline:
-        hits = sorted(hit for tap in taps for hit in tap.read())
-        for pid, own in groupby(hits, attrgetter("pid")):
+        samples = sorted(sample for ring in rings for sample in ring.read())
+        for pid, own in groupby(samples, attrgetter("pid")):
             try:
                 code = processes.CodeMap.of(pid)  # afresh, as it may have called exec
             except OSError:
                 continue
-            yield pid, code.locate(np.array([hit.pointer for hit in own], np.uint64))
+            yield pid, code.locate(np.array([sample.pointer for sample in own], np.uint64))
 
 
 def _by_process(pieces: Iterator[tuple[int, Addresses]]) -> Iterator[Addresses]:
@@ -145,13 +145,14 @@ def _explained(target: str) -> Iterator[None]:
     try:
         yield
     except (ProcessLookupError, FileNotFoundError, OverflowError):
-        raise PhasedError(f"there is no {target}. `ps -e` lists the pids.") from None
+        raise PhasedError(f"there is no {target}.", "`ps -e` lists the pids.") from None
     except PermissionError:
         if (privileges.paranoia() or 0) > 2:
             raise PhasedError(denied(f"sample {target}", 2)) from None
         raise PhasedError(
-            f"not allowed to sample {target}. Run as its owner or as root; in a container, "
-            "add the capabilities PERFMON and SYS_PTRACE."
+            f"not allowed to sample {target}.",
+            "Run as its owner or as root; in a container, "
+            "add the capabilities PERFMON and SYS_PTRACE.",
         ) from None
     except OSError as error:
         raise PhasedError(f"cannot sample {target}: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-from phased.workload.live.turns import Turns
+from phased.workload.live.budget import Turns
 
 
 def test_one_process_at_a_time_has_a_turn_and_all_rest_after_it():
