@@ -112,6 +112,14 @@ class Workload(Struct, rename={"label": "class"}):
     confidence: float  # 0 to 1
 
 
+class Unclassified(Struct):
+    """A busy process that has no class yet."""
+
+    pid: int
+    comm: str
+    reason: str  # docs/workloads.md lists them
+
+
 class CodePhaseForecast(Struct):
     next: int  # the code phase that should follow
     probability: float
@@ -131,8 +139,9 @@ class CodePhase(Struct):
     forecast: CodePhaseForecast | None
 
 
-class Classes(Struct):
+class Classes(Struct, omit_defaults=True):
     """Every present class, retained, for subscribers that missed the changes."""
 
     v: int
     processes: list[Workload]
+    unclassified: list[Unclassified] = []
