@@ -59,7 +59,7 @@ class Pipeline:
         loop = asyncio.get_running_loop()
         self._done, self._timer = loop.create_future(), create_timer()
         if self._timer < 0:
-            raise PhasedError("out of file descriptors. Raise `ulimit -Hn`.")
+            raise PhasedError("out of file descriptors.", "Raise `ulimit -Hn`.")
         self._due_ns = monotonic_ns()
         set_timer(self._timer, self._due_ns)
         loop.add_reader(self._timer, self._expired)

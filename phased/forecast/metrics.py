@@ -81,8 +81,9 @@ def _ratio(name: str, events: Sequence[str]) -> Metric:
     splits = [split for split in splits if all(split)]
     if not splits:
         raise PhasedError(
-            f"there is no metric named '{printable(name)}'. Choose from {', '.join(METRICS)}, "
-            "or give a ratio such as branch-misses/instructions."
+            f"there is no metric named '{printable(name)}'.",
+            f"Choose from {', '.join(METRICS)}, "
+            "or give a ratio such as branch-misses/instructions.",
         )
     split = max(
         splits, key=lambda pair: sum(e in events or bool(_EVENT.fullmatch(e)) for e in pair)
@@ -113,6 +114,7 @@ def _require(metric: Metric, event: str, events: Sequence[str]) -> str:
     raise PhasedError(
         printable(
             f"{metric.name} needs the event {event}, which is not among those counted "
-            f"({', '.join(events) or 'none'}). Count it too, or choose another --metric."
-        )
+            f"({', '.join(events) or 'none'})."
+        ),
+        "Count it too, or choose another --metric.",
     )

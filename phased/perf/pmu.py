@@ -130,7 +130,9 @@ def encode(name: str, core: CoreType, sysfs: Path = SYSFS) -> Code | None:
     if re.fullmatch(r"r[0-9a-fA-F]{1,16}", name):
         return Code(core.pmu or abi.TYPE_RAW, int(name[1:], 16))
     if parse_event(name).scope or re.fullmatch(r"[^/]+/[^/]+/.+", name):
-        raise PhasedError(f"cannot count {name}: modifiers such as :u are not supported. Omit it.")
+        raise PhasedError(
+            f"cannot count {name}: modifiers such as :u are not supported.", f"Omit it."
+        )
     if match := re.fullmatch(r"([\w-]+)/([^/]+)/", name):
         return _encode_on(match[1], match[2], core, sysfs)
     listed = {pmu.name: _listed(pmu) for pmu in _core_pmus(sysfs)}
@@ -141,7 +143,8 @@ def encode(name: str, core: CoreType, sysfs: Path = SYSFS) -> Code | None:
     near = difflib.get_close_matches(name, set(generic).union(*listed.values()), 1)
     hint = f"Did you mean {near[0]}? Otherwise use" if near else "Use"
     raise PhasedError(
-        f"unknown event {name!r}. {hint} a generic name from `perf list`, rNNNN or PMU/TERM=VALUE/."
+        f"unknown event {name!r}.",
+        f"{hint} a generic name from `perf list`, rNNNN or PMU/TERM=VALUE/.",
     )
 
 
@@ -162,12 +165,13 @@ def _encode_on(name: str, terms: str, core: CoreType, sysfs: Path) -> Code | Non
     pmu = own if name == "cpu" and own else sysfs / _DEVICES / name
     if not (pmu / "type").exists():
         there = ", ".join(sorted(path.name for path in sysfs.glob(f"{_DEVICES}/*"))[:12])
-        raise PhasedError(f"this machine has no PMU named {name}. It has {there or 'none'}.")
+        raise PhasedError(f"this machine has no PMU named {name}.", f"It has {there or 'none'}.")
     hardware = pmu in _core_pmus(sysfs)
     if not hardware and (pmu / "cpumask").exists():
         raise PhasedError(
             f"cannot count {name}/{terms}/: that PMU is shared by several cores, so its counts "
-            "belong to no thread. Choose an event of the core."
+            "belong to no thread.",
+            "Choose an event of the core.",
         )
     configs = dict.fromkeys(_CONFIGS, 0)
     for term, value in _expand(pmu, terms).items():
@@ -199,13 +203,13 @@ def _place(pmu: Path, term: str, text: str, configs: dict[str, int]) -> None:
         near = difflib.get_close_matches(term, [*formats, *_listed(pmu)], 1)
         hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(sorted(formats))}."
         hint = hint if formats or near else "Give config=NUMBER."
-        raise PhasedError(f"the PMU {pmu.name} has no usable term or event {term!r}. {hint}")
+        raise PhasedError(f"the PMU {pmu.name} has no usable term or event {term!r}.", f"{hint}")
     bits = sorted(parse_cpus(spans))
     number = re.fullmatch(r"0[xX]([0-9a-fA-F]{1,16})|([0-9]{1,20})", text.strip())
     value = -1 if not number else int(number[1], 16) if number[1] else int(number[2])
     if not 0 <= value < 1 << len(bits):
         most = (1 << len(bits)) - 1
-        raise PhasedError(f"{pmu.name}'s term {term} cannot be {text!r}. Give 0 to {most:#x}.")
+        raise PhasedError(f"{pmu.name}'s term {term} cannot be {text!r}.", f"Give 0 to {most:#x}.")
     configs[field] |= sum((value >> index & 1) << bit for index, bit in enumerate(bits))
 
 

@@ -36,7 +36,7 @@ def choose_counters(required: Sequence[str] | None = None, cpu_wide: bool = Fals
     if hardware and (fault := basic.obstacle):
         cure = "Stop other profilers" if basic.taken else "Use a machine that exposes its PMU"
         raise PhasedError(
-            f"cannot count {' and '.join(hardware)}: {fault}.\n{cure}, or --metric utilization."
+            f"cannot count {' and '.join(hardware)}: {fault}.", f"{cure}, or --metric utilization."
         )
     if required is None and not basic.no_pmu:
         return basic if basic.taken else _add_side_events(basic)
@@ -80,7 +80,7 @@ def _prove(counters: Counters, cpu_wide: bool) -> Counters:
     names = ", ".join(counters.events)
     if len(counters.events) > MAX_EVENTS:
         raise PhasedError(
-            f"cannot count {names}: the limit is {MAX_EVENTS}. Ask for fewer metrics."
+            f"cannot count {names}: the limit is {MAX_EVENTS}.", f"Ask for fewer metrics."
         )
     doubtful = {
         name
@@ -93,9 +93,9 @@ def _prove(counters: Counters, cpu_wide: bool) -> Counters:
     try:
         done = trials(counters, cpu_wide)
     except OSError as error:
-        raise PhasedError(f"this CPU cannot count {names} ({error.strerror}).\n{cure}") from None
+        raise PhasedError(f"this CPU cannot count {names} ({error.strerror}).", f"{cure}") from None
     if not all(one.running_ns for one in done):
-        raise PhasedError(f"this CPU cannot count {names} together.\n{cure}")
+        raise PhasedError(f"this CPU cannot count {names} together.", f"{cure}")
 
     silent: set[str] = set()
     for one in done:
@@ -105,7 +105,8 @@ def _prove(counters: Counters, cpu_wide: bool) -> Counters:
             if name in one.dead or pmu.unimplemented(code, one.core):
                 raise PhasedError(
                     f"cannot count {name}: it opens but never counts. The CPU lacks it, or a "
-                    "hypervisor filters it.\nChoose another event or metric."
+                    "hypervisor filters it.",
+                    "Choose another event or metric.",
                 )
             silent.add(name)
     return replace(counters, unproven=frozenset(silent))

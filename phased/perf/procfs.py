@@ -52,7 +52,8 @@ class Proc:
         if not status or re.search(rb"^NSpid:\s+\d+\s+\d", status, re.MULTILINE):
             raise PhasedError(
                 "/proc is missing or belongs to another PID namespace, so threads would get "
-                "others' names.\nMount the right one: `unshare --mount-proc`, or `nsenter -m`."
+                "others' names.",
+                "Mount the right one: `unshare --mount-proc`, or `nsenter -m`.",
             )
 
     def hides_processes(self) -> bool:

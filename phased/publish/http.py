@@ -6,7 +6,7 @@ import errno
 import socket
 from collections.abc import Awaitable, Callable
 
-from phased.errors import PhasedError
+from phased.errors import PhasedError, PortTakenError
 
 MAX_CLIENTS = 64  # one more, and the oldest is cut off
 _DEADLINE_SECONDS = 10
@@ -25,9 +25,9 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, UnicodeError, TypeError) as error:
         taken = getattr(error, "errno", None) == errno.EADDRINUSE
         cause = "the port is taken, perhaps by another phased" if taken else error
-        raise PhasedError(
-            f"cannot listen on {spell(host, port)}: {cause}.\n"
-            "Choose another address with --listen HOST:PORT, or none with --listen off."
+        raise (PortTakenError if taken else PhasedError)(
+            f"cannot listen on {spell(host, port)}: {cause}.",
+            "Choose another address with --listen HOST:PORT, or none with --listen off.",
         ) from None
     listener.setblocking(False)
     return listener

@@ -31,8 +31,9 @@ class Replay(Source):
     def __init__(self, path: str | Path, speed: float = 1.0) -> None:
         if not (speed == 0 or _SPEEDS[0] <= speed <= _SPEEDS[1]):
             raise PhasedError(
-                f"cannot replay at speed {speed:g}. Give a factor from {_SPEEDS[0]:g} to "
-                f"{_SPEEDS[1]:,.0f}, or 0 for as fast as possible."
+                f"cannot replay at speed {speed:g}.",
+                f"Give a factor from {_SPEEDS[0]:g} to "
+                f"{_SPEEDS[1]:,.0f}, or 0 for as fast as possible.",
             )
         self._speed = speed
         self._block: Block

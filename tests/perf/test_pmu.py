@@ -136,7 +136,7 @@ def test_a_pmu_s_own_events(tmp_path, name, configs):
         ("cpu/evnt=1/", "Did you mean event"),
         ("cpu/umask=0x100/", "Give 0 to 0xff"),
         ("cpu/umask=-1/", "Give 0 to 0xff"),
-        ("gpu/event=1/", "no PMU named gpu. It has cpu, uncore_imc"),
+        ("gpu/event=1/", "no PMU named gpu.\nIt has cpu, uncore_imc"),
         ("uncore_imc/event=1/", "belong to no thread"),
         ("cpu/event=1/u", "modifiers"),
         ("cycles:u", "modifiers"),
