@@ -112,7 +112,7 @@ class Settings:
         "Also forecast each of the next K samples, and the next large move.",
     )
     cpu_horizon: int = _setting(
-        3, values.number(int, 1, MAX_HORIZON), "K", "The same for CPUs. Default: 3."
+        3, values.number(int, 1, MAX_HORIZON), "K", "The horizon for CPUs. Default: 3."
     )
     listen: tuple[str, int] | None = _setting(
         ("127.0.0.1", 10910),
@@ -251,13 +251,13 @@ def _from_file(path: Path, named: bool) -> Iterator[tuple[str, str, object]]:
         if not named and isinstance(error, FileNotFoundError):
             return
         # Passing over a file that is there would also drop its filters.
-        way_out = "" if named else " To do without it, give --config /dev/null."
-        raise PhasedError(f"cannot read {path}: {error.strerror}.{way_out}") from None
+        way_out = "" if named else "To do without it, give --config /dev/null."
+        raise PhasedError(f"cannot read {path}: {error.strerror}.", way_out) from None
     except ValueError as error:
         raise PhasedError(f"{path} is not TOML in UTF-8: {error}.") from None
     except RecursionError:
         raise PhasedError(
-            f"{path} nests too deeply. Settings are plain values and lists."
+            f"{path} nests too deeply.", f"Settings are plain values and lists."
         ) from None
     for key, raw in table.items():
         match = re.search(rf"""^[ \t\["']*{re.escape(key)}["']?[ \t]*[]=.]""", text, re.MULTILINE)
@@ -265,7 +265,7 @@ def _from_file(path: Path, named: bool) -> Iterator[tuple[str, str, object]]:
         name = key.lower().replace("-", "_")
         if name not in SPECS:
             raise PhasedError(
-                f"{path}:{line}: there is no setting {key}.{values.suggest(name, SPECS)}"
+                f"{path}:{line}: there is no setting {key}.", values.suggest(name, SPECS).strip()
             )
         if name == "max" and isinstance(raw, dict):
             raw = [f"{metric}={top}" for metric, top in raw.items()]
@@ -278,7 +278,9 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str
         if key in names and text:
             yield key, names[key], _split(names[key], text) if SPECS[names[key]].many else text
         elif key.startswith("PHASED_") and text and not _OTHER_VARIABLES.match(f"{key}={text}"):
-            raise PhasedError(f"the variable {key} names no setting.{values.suggest(key, names)}")
+            raise PhasedError(
+                f"the variable {key} names no setting.", values.suggest(key, names).strip()
+            )
 
 
 def _split(name: str, text: str) -> list[str]:

@@ -70,7 +70,9 @@ def forget(
     stored, chosen = _stored(settings), set()
     for name in names or ():
         if not (found := {path for path, one in stored.items() if _is_named(one, name)}):
-            raise PhasedError(f"no profile is of {printable(name)}. See `phased profiles list`.")
+            raise PhasedError(
+                f"no profile is of {printable(name)}.", f"See `phased profiles list`."
+            )
         chosen |= found
     for path in stored if everything else chosen:
         path.unlink(missing_ok=True)
@@ -90,7 +92,7 @@ def _directories(settings: Settings) -> list[Path]:
     from phased.profiles import store
 
     if settings.profiles is None:
-        raise PhasedError("profiles are off. Name their folder with --profiles DIR.")
+        raise PhasedError("profiles are off.", "Name their folder with --profiles DIR.")
     if isinstance(settings.profiles, Path):
         return [settings.profiles]
     service = [store.SERVICE_DIRECTORY] * (os.geteuid() == 0)

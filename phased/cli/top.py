@@ -51,12 +51,14 @@ def top(
     remote = settings.mqtt and (given("mqtt") or (os.environ.get("PHASED_MQTT") and not own))
     if remote and own:
         raise PhasedError(
-            f"--mqtt and {own[0]} cannot be combined: the daemon decides what it forecasts.\n"
-            f"Give {own[0]} to `phased run`, or leave out --mqtt."
+            f"--mqtt and {own[0]} cannot be combined: the daemon decides what it forecasts.",
+            f"Give {own[0]} to `phased run`, or leave out --mqtt.",
         )
     if not remote:
         if given("host"):
-            raise PhasedError("--host chooses among the daemons on a broker. Give --mqtt URL too.")
+            raise PhasedError(
+                "--host chooses among the daemons on a broker.", "Give --mqtt URL too."
+            )
         settings = replace(settings, mqtt=None, series=())
     host = settings.host if given("host") or os.environ.get("PHASED_HOST") else None
     raise typer.Exit(launch.run(settings, command or [], host))

@@ -35,7 +35,7 @@ def default_directory() -> Path:
     with contextlib.suppress(OSError, RuntimeError):
         if Path.home().stat().st_uid == os.geteuid():
             return Path.home() / ".local/state/phased/profiles"
-    raise PhasedError("this user has no home of its own. Name a folder with --profiles DIR.")
+    raise PhasedError("this user has no home of its own.", "Name a folder with --profiles DIR.")
 
 
 def read(directory: Path) -> Iterator[tuple[Path, Profile | PhasedError]]:
@@ -58,7 +58,7 @@ def read(directory: Path) -> Iterator[tuple[Path, Profile | PhasedError]]:
         except FileNotFoundError:
             continue
         except OSError as error:
-            yield path, PhasedError(error.strerror)
+            yield path, PhasedError(error.strerror or str(error))
         except PhasedError as error:
             yield path, error
 
@@ -85,7 +85,7 @@ class Store:
             found = directory.stat()
             if found.st_mode & stat.S_IWOTH or found.st_uid != os.geteuid():
                 raise PhasedError(
-                    f"{directory} is not this user's alone. Set profiles to one that is."
+                    f"{directory} is not this user's alone.", f"Set profiles to one that is."
                 )
         for path, profile in read(directory):
             with contextlib.suppress(OSError):

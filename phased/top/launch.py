@@ -25,7 +25,7 @@ def run(settings: Settings, argv: Sequence[str], host: str | None) -> int:
     needed = [2] if argv else [1, 2] if str(settings.replay) == "-" else [0, 1, 2]
     if not all(map(os.isatty, needed)) or os.environ.get("TERM") == "dumb":
         raise PhasedError(
-            "top needs a terminal.\nOver ssh, use `ssh -t`. In a script, use `phased run`."
+            "top needs a terminal.", "Over ssh, use `ssh -t`. In a script, use `phased run`."
         )
     ours, theirs = socket.socketpair()
     output, sink = os.pipe()
@@ -44,7 +44,7 @@ def run(settings: Settings, argv: Sequence[str], host: str | None) -> int:
     try:
         state = asyncio.run(_view(settings, ours, tail))
     except EOFError:
-        raise PhasedError("top's collector has died. `phased doctor` may show why.") from None
+        raise PhasedError("top's collector has died.", "`phased doctor` may show why.") from None
     finally:
         ours.close()
         if settings.replay:  # it may be waiting for its input, and has nothing to put away
