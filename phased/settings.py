@@ -77,7 +77,8 @@ class Settings:
         (),
         str,
         "M",
-        "ipc, mpki, stall, utilization or EVENT/EVENT. Default: ipc, or utilization without a PMU.",
+        "ipc, mpki, stall, utilization, demand or EVENT/EVENT. Default: ipc, or utilization "
+        "without a PMU.",
     )
     predictor: str = _setting(
         DEFAULT_PREDICTOR,
@@ -131,6 +132,18 @@ class Settings:
     )
     max_groups: int = _setting(
         200, values.number(int, 1, 2000), "N", "Groups with series of their own. Default: 200."
+    )
+    drift_window: float = _setting(
+        180.0,
+        values.number(float, 1, 86400),
+        "SECONDS",
+        "Compare this much of a service's recent behaviour with its usual. Default: 180.",
+    )
+    container_logs: Path = _setting(
+        Path("/var/log/containers"),
+        values.path,
+        "DIR",
+        "The kubelet's links to logs, whose names give pods. Default: /var/log/containers.",
     )
     thread_series: int = _setting(
         0, values.number(int, 0, 1000), "N", "Also export series for the N busiest threads."

@@ -24,7 +24,7 @@ def test_the_default_file_may_be_absent_but_not_unreadable(monkeypatch, tmp_path
     monkeypatch.setattr("phased.settings.DEFAULT_CONFIG", default := tmp_path / "phased.toml")
     assert load({}, None, {}).exclude == ()
     default.mkdir()  # which not even root can read
-    with pytest.raises(PhasedError, match=r"cannot read .*--config /dev/null"):
+    with pytest.raises(PhasedError, match=r"cannot read .*\n.*--config /dev/null"):
         load({}, None, {})
     assert load({}, Path("/dev/null"), {}).exclude == ()
 
@@ -45,7 +45,7 @@ def test_a_file_means_the_same_however_it_is_saved_or_spelled(config):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('# mqt\n\nmqt = "x"', r"p.toml:3: there is no setting mqt\. Did you mean mqtt\?"),
+        ('# mqt\n\nmqt = "x"', r"p.toml:3: there is no setting mqt\.\nDid you mean mqtt\?"),
         ('\npredictor = "smn"', r"p.toml:2: predictor cannot be 'smn'.*Did you mean smm\?"),
         ("horizon = 1.5", "horizon cannot be '1.5': give a whole number from 1"),
         ("max = nan", "max cannot be 'nan'"),
@@ -71,7 +71,7 @@ def test_a_password_in_the_url_is_refused_and_not_repeated(config):
 def test_variables(config):
     others = {"PHASED_TEST_DATA": "x", "PHASED_PORT": "tcp://10.0.0.1:80", "PHASED_MQTT": ""}
     assert load({}, config(), {"PHASED_PID": "1, 2", **others}).pid == (1, 2)
-    with pytest.raises(PhasedError, match=r"PHASED_LISTN names no setting.*PHASED_LISTEN"):
+    with pytest.raises(PhasedError, match=r"PHASED_LISTN names no setting.\n.*PHASED_LISTEN"):
         load({}, config(), {"PHASED_LISTN": "off"})
 
 

@@ -14,7 +14,7 @@ from typing import Protocol
 import msgspec
 
 from phased.perf.procfs import Proc
-from phased.publish.messages import VERSION, Workload
+from phased.publish.messages import VERSION, Unclassified, Workload
 from phased.workload.live.protocol import MAX_BUSIEST, Verdict
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 # Seconds.
 _HEAD_START = 0.2  # for the first forecast, before the worker competes for a CPU
 _POLL_BUSY, _POLL_IDLE = 0.25, 3.0
+_POLL_CHURN, _CHURN_LASTS = 0.05, 2.0  # while short processes come and go, as in a build
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.5, 60.0
 
 _MAX_CLASSES = 1024
@@ -48,6 +49,7 @@ class Supervisor:
         self.restarts = 0
         self.pid: int | None = None  # the worker's
         self.classes: dict[int, Workload] = {}  # by pid, least recently confirmed first
+        self.unclassified: dict[int, Unclassified] = {}  # busy processes, by pid
         self.on_change: Callable[[Workload], None] = lambda _: None
         self.on_forget: Callable[[], None] = lambda: None
         self._processes = processes
@@ -108,15 +110,18 @@ class Supervisor:
     async def _feed(self, worker: Process) -> None:
         assert worker.stdin
         sent: set[int] = set()
+        churn_ends = 0.0
         while not worker.stdin.is_closing():
             pids = [pid for pid in self._processes.busiest() if pid != worker.pid][:MAX_BUSIEST]
+            if any(map(self._proc.has_ended, sent.difference(pids))):
+                churn_ends = time.monotonic() + _CHURN_LASTS
             # Nothing queues behind a full pipe: a worker that wakes up gets the newest list.
             if set(pids) != sent and not worker.stdin.transport.get_write_buffer_size():
                 worker.stdin.write(msgspec.json.encode(pids) + b"\n")
                 sent = set(pids)
             self._forget_gone()
             if pids or not self._active or self._active.is_set():
-                await asyncio.sleep(_POLL_BUSY)
+                await asyncio.sleep(_POLL_CHURN if time.monotonic() < churn_ends else _POLL_BUSY)
                 continue
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_IDLE):
@@ -131,17 +136,29 @@ class Supervisor:
     def _accept(self, verdict: Verdict) -> None:
         pid = verdict.pid
         self._check(pid)
-        if (started := self._start_if_reported(pid)) is None:
-            return  # the worker knows nothing of `exclude`
+        if verdict.reason and pid in self.classes:
+            return  # a restarted worker knows nothing
         now = Workload(
             VERSION, time.time_ns(), pid, verdict.comm, verdict.label, verdict.confidence
         )
+        if (started := self._start_if_reported(pid)) is None:
+            # A short process may have ended before its program's samples filled a window.
+            ended = self._proc.has_ended(pid) and not self._processes.excludes(pid, verdict.comm)
+            if ended and not verdict.reason:
+                self.on_change(now)
+            return  # the worker knows nothing of `exclude`
         before = self.classes.pop(pid, None)
-        self.classes[pid], self._started[pid] = now, started
-        if len(self.classes) > _MAX_CLASSES:
-            self._forget(next(iter(self.classes)))
-        if before is None or (before.label, before.comm) != (now.label, now.comm):
-            self.on_change(now)
+        self.unclassified.pop(pid, None)
+        self._started[pid] = started
+        if verdict.reason:
+            self.unclassified[pid] = Unclassified(pid, verdict.comm, verdict.reason)
+            self.on_forget()
+        else:
+            self.classes[pid] = now
+            if before is None or (before.label, before.comm) != (now.label, now.comm):
+                self.on_change(now)
+        if len(self._started) > _MAX_CLASSES:
+            self._forget(next(iter(self.classes or self.unclassified)))
 
     def _forget_gone(self) -> None:
         for pid in list(self._started)[:_CHECKED_AT_ONCE]:
@@ -161,5 +178,7 @@ class Supervisor:
         return None if self._processes.excludes(pid, stat.name) else stat.started
 
     def _forget(self, pid: int) -> None:
-        del self.classes[pid], self._started[pid]
+        del self._started[pid]
+        self.classes.pop(pid, None)
+        self.unclassified.pop(pid, None)
         self.on_forget()

@@ -4,9 +4,13 @@ The daemon sends the busiest pids whenever they change, and the worker sends ver
 has no field that could hold an address.
 """
 
+from typing import Literal
+
 from msgspec import Struct
 
 MAX_BUSIEST = 32  # pids in a line from the daemon
+
+Reason = Literal["denied", "kernel", "queued", "sampling"]  # why a busy process has no class yet
 
 
 class Verdict(Struct, frozen=True):
@@ -14,3 +18,4 @@ class Verdict(Struct, frozen=True):
     comm: str
     label: str | None
     confidence: float
+    reason: Reason | None = None  # if given, there is no class, and `label` means nothing

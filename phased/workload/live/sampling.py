@@ -62,6 +62,3 @@ class SampleRing:
         del self._ring  # its view would keep the memory mapped, and that the event alive
         self._memory.close()
         os.close(self.fd)
-
-
-Tap, Hit = SampleRing, CodeSample

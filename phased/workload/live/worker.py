@@ -36,12 +36,14 @@ def serve(store: Store, requests: int, verdicts: int) -> None:
                 if lines:
                     busiest = msgspec.json.decode(lines[-1], type=list[int])
             ended = [fd for fd, events in ready.items() if events & select.EPOLLHUP]
-            for verdict in watcher.collect(ended):
-                os.write(verdicts, msgspec.json.encode(verdict) + b"\n")
+            found = list(watcher.collect(ended))
             # Anything but samples calls for a plan: a new list, a thread that ended, the time.
             if requests in ready or ended or time.monotonic() >= review:
                 watcher.plan(busiest)
+                found += watcher.collect(())
                 review = time.monotonic() + _REVIEW
+            for verdict in found:
+                os.write(verdicts, msgspec.json.encode(verdict) + b"\n")
 
 
 def main() -> None:
