@@ -19,10 +19,8 @@ class Finding:
 
     @classmethod
     def of(cls, error: PhasedError, verdict: Verdict = "failure", fix: str = "") -> Self:
-        """An error's first line or sentence is its cause, and the rest its way out, if any."""
-        text = str(error)
-        cause, _, way_out = text.partition("\n" if "\n" in text else ". ")
-        return cls(verdict, cause.removesuffix("."), f"{way_out} {fix}".strip() or None)
+        """`fix` stands in if the error has none."""
+        return cls(verdict, error.cause.removesuffix("."), error.fix or fix or None)
 
 
 @dataclass(frozen=True)

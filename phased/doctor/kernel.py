@@ -33,7 +33,7 @@ def permissions(counters: Counters, machine: bool, roots: Roots) -> Iterator[Fin
         yield Finding("ok", "may count every thread on the machine")
     else:
         mode = ", in user mode" * counters.user_only
-        denial = Finding.of(PhasedError(probe.denied("count other users' threads", 0)))
+        denial = PhasedError(probe.denied("count other users' threads", 0))
         yield Finding("warning", f"may count only your own processes{mode}", denial.fix)
         return
     with contextlib.suppress(OSError):
@@ -82,8 +82,7 @@ def sampling(settings: Settings) -> Iterator[Finding]:
     try:
         yield asyncio.run(_try_sampling(settings))
     except PhasedError as error:
-        finding = Finding.of(error)
-        yield finding if finding.fix else Finding.of(error, fix="Change that setting.")
+        yield Finding.of(error, fix="Change that setting.")
 
 
 async def _try_sampling(settings: Settings) -> Finding:

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from phased import __version__
 from phased.doctor.findings import Finding
-from phased.errors import PhasedError
+from phased.errors import PhasedError, PortTakenError
 from phased.publish import http
 
 _PATIENCE_SECONDS = 3.0
@@ -31,6 +31,15 @@ def fetch(host: str, port: int) -> str:
     return page.decode(errors="replace")
 
 
+def is_taken(address: tuple[str, int] | None) -> bool:
+    try:
+        if address:
+            http.listen(*address).close()
+    except PhasedError as error:
+        return isinstance(error, PortTakenError)
+    return False
+
+
 def port(address: tuple[str, int] | None) -> Iterator[Finding]:
     if address is None:
         yield Finding("skipped", "listen is off")
@@ -38,11 +47,10 @@ def port(address: tuple[str, int] | None) -> Iterator[Finding]:
     name = http.spell(*address)
     try:
         http.listen(*address).close()
+    except PortTakenError:
+        yield from _occupant(address, name)
     except PhasedError as error:
-        if "is taken" in str(error):
-            yield from _occupant(address, name)
-        else:
-            yield Finding.of(error)
+        yield Finding.of(error)
     else:
         yield Finding("ok", f"{name} is free, so no phased is running there")
 
