@@ -10,6 +10,7 @@ from phased import values
 from phased.cli.options import BROKER, with_settings
 from phased.errors import PhasedError, printable
 from phased.govern import LISTEN, RUN_DIR
+from phased.publish.client_id import beside_daemon
 from phased.settings import Settings
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ RunDir = Annotated[Path, typer.Option(metavar="DIR", help="Where the original li
 @with_settings(*BROKER)
 def run(
     settings: Settings,
+    context: typer.Context,
     slowdown: Slowdown = 10,
     apply: Annotated[
         bool, typer.Option("--apply", help="Write the limits, instead of printing them.")
@@ -83,7 +85,9 @@ def run(
     patterns = [_parse("--protect", values.pattern, text) for text in protect or ()]
     address = _parse("--listen", values.or_off(values.address), listen)
     options = controller.Options(slowdown / 100, apply, patterns, address, sysfs, run_dir)
-    controller.run(settings, options)
+    controller.run(
+        settings if context.params["mqtt_client_id"] else beside_daemon(settings), options
+    )
 
 
 @app.command()

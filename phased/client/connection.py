@@ -1,19 +1,17 @@
-"""A subscription that keeps coming back, and the queue of its events."""
+"""The client, and the queue of its events."""
 
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Self, TypeGuard
-
-from paho.mqtt import client as paho
-from paho.mqtt.reasoncodes import ReasonCode
+from typing import Self, TypeGuard
 
 from phased import settings
-from phased.client.table import Disconnected, Event, Table
+from phased.client.subscription import Subscription
+from phased.client.table import Disconnected, Event, Rejected, Table
+from phased.errors import PhasedError
 from phased.publish.broker import Broker
-from phased.publish.link import Link
 from phased.publish.messages import CpuForecast, CpuForecasts, Forecasts, Status, ThreadForecast
 from phased.publish.topics import (
     classes_topic,
@@ -25,41 +23,6 @@ from phased.publish.topics import (
 )
 
 _MOST_WAITING = 1024  # events; at this many, the forecasts among them go
-
-
-class _Subscription(Link):
-    """Stays subscribed to a list of topics that may change."""
-
-    def __init__(
-        self, broker: Broker, deliver: Callable[[str, bytes], None], lost: Callable[[], None]
-    ) -> None:
-        super().__init__(broker)
-        self.refused = False  # by a broker that says so; Mosquitto just sends nothing
-        self._deliver, self._lost = deliver, lost
-        self._topics: list[str] = []
-
-    def want(self, topics: list[str]) -> None:
-        if client := self.client:
-            for topic in set(self._topics) - set(topics):
-                client.unsubscribe(topic)
-            for topic in (topic for topic in topics if topic not in self._topics):
-                client.subscribe(topic)
-            self.flush(client)
-        self._topics, self.refused = topics, False
-
-    def prepare(self, client: paho.Client) -> None:
-        client.on_message = lambda _c, _d, one: self._deliver(one.topic, bytes(one.payload))
-        client.on_subscribe = self._subscribed
-
-    def connected(self, client: paho.Client) -> None:
-        topics, self._topics = self._topics, []
-        self.want(topics)
-
-    def disconnected(self) -> None:
-        self._lost()
-
-    def _subscribed(self, _c: Any, _d: Any, _mid: int, codes: list[ReasonCode], _: Any) -> None:
-        self.refused |= any(code.is_failure for code in codes)
 
 
 class Client:
@@ -78,6 +41,9 @@ class Client:
         user: str | None = None,
         password_file: str | Path | None = None,
         ca: str | Path | None = None,
+        cert: str | Path | None = None,
+        key: str | Path | None = None,
+        client_id: str | None = None,
         discover: bool = False,
     ) -> None:
         """`host` defaults to this machine's name, and `metrics` to all.
@@ -86,16 +52,16 @@ class Client:
         daemon's status is kept in `hosts`, and without a `host` none is followed yet.
         """
         if isinstance(broker, str):
-            login = {"mqtt_user": user, "mqtt_password_file": password_file, "mqtt_ca": ca}
-            broker = Broker(settings.of(mqtt=broker, **login))
+            login = {"mqtt_user": user, "mqtt_password_file": password_file}
+            tls = {"mqtt_ca": ca, "mqtt_cert": cert, "mqtt_key": key}
+            broker = Broker(settings.of(mqtt=broker, mqtt_client_id=client_id, **login, **tls))
         self.url = broker.url
         self.dropped = 0  # messages of forecasts that waited too long to be read
         self._metrics = [metrics] if isinstance(metrics, str) else list(metrics)
-        self._discover = discover
         self._table = Table(max_age)
         self.hosts, self.classes = self._table.hosts, self._table.classes
         self.code_phases = self._table.code_phases
-        self._link = _Subscription(broker, self._receive, self._lose)
+        self._link = Subscription(broker, discover, self._receive, self._lose, self._fail)
         self._events: deque[Event] = deque()
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -111,12 +77,22 @@ class Client:
 
     @property
     def connected(self) -> bool:
-        return self._link.client is not None
+        return self._link.session is not None
 
     @property
     def problem(self) -> str | None:
         """Why the last attempt or connection ended."""
-        return self._link.problem
+        return self.failure.cause.removesuffix(".") if self.failure else None
+
+    @property
+    def failure(self) -> PhasedError | None:
+        """The same, with its fix."""
+        return self._link.failure
+
+    @property
+    def discovered(self) -> bool:
+        """With `discover`, whether every daemon has had the time to give its status."""
+        return self._link.discovered
 
     @property
     def refused(self) -> bool:
@@ -134,7 +110,7 @@ class Client:
     def follow(self, host: str | None) -> None:
         """Change to that daemon alone: a fleet's forecasts would swamp a subscriber."""
         self._table.follow(host)
-        topics = [status_topic("+" if self._discover or not host else host)]
+        topics = [status_topic(host or "+")]
         if host:
             topics += [workload_topic(host), classes_topic(host), code_phase_topic(host)]
             for topic in (forecast_topic, cpu_topic):
@@ -192,6 +168,9 @@ class Client:
         self.hosts.clear()
         self._table.follow(self.host)
         self._announce([Disconnected()])
+
+    def _fail(self, error: Exception) -> None:
+        self._announce([Rejected(f"a bug in phased has lost a message ({type(error).__name__})")])
 
     def _announce(self, events: list[Event]) -> None:
         if len(self._events) >= _MOST_WAITING:

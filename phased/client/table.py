@@ -21,7 +21,7 @@ from phased.publish.messages import (
     ThreadForecast,
     Workload,
 )
-from phased.publish.topics import cpu_topic, forecast_topic
+from phased.publish.topics import canonical, cpu_topic, forecast_topic, status_topic
 
 MAX_HOSTS, MAX_CLASSES, MAX_CODE_PHASES, MAX_ROWS = 10_000, 4096, 4096, 262_144
 _LONGEST_PACE_NS = 100_000_000  # assumed of a sample that does not say when the next is due
@@ -85,6 +85,7 @@ class Table:
         unix_ns: Callable[[], int] = time.time_ns,
     ) -> None:
         self.host: str | None = None
+        self._prefix = ""  # of that host's topics
         self.hosts: dict[str, Status] = {}
         self.classes: dict[int, Workload] = {}  # by pid
         self.code_phases: dict[int, CodePhase] = {}  # by tid
@@ -102,6 +103,7 @@ class Table:
     def follow(self, host: str | None) -> None:
         """Start afresh, from what is known of that host."""
         self.host = host
+        self._prefix = canonical(f"phased/{host}/")
         self.classes.clear()
         self._reset(self.hosts.get(host or ""))
 
@@ -109,21 +111,23 @@ class Table:
         return self._unix_ns() - message.time_ns > self._max_age_ns
 
     def take(self, topic: str, payload: bytes) -> list[Event]:
-        _, host, kind, *_ = [*topic.split("/"), "", ""]
+        topic = canonical(topic)
+        followed = self.host and topic.startswith(self._prefix)
+        kind = topic[len(self._prefix) :].partition("/")[0] if followed else None
         try:
-            if kind == "status":
-                return list(self._take_status(host, payload))
-            if host != self.host:
-                return []  # still on its way when another host was chosen
             if kind == "forecast":
                 return self._take_threads(topic, _decode(payload, Forecasts))
             if kind == "cpu":
                 return self._take_cpus(topic, _decode(payload, CpuForecasts))
             if kind == "code_phase":
                 return [self._take_code_phase(_decode(payload, CodePhase))]
-            return list(self._take_classes(kind, payload))
+            if kind in ("classes", "workload"):
+                return list(self._take_classes(kind, payload))
+            if topic.endswith("/status"):
+                return list(self._take_status(topic, payload))
         except _Unusable as reason:
-            return [Rejected(str(reason))] if self.host in (host, None) else []
+            return [Rejected(str(reason))] if followed or not self.host else []
+        return []  # still on its way when another host was chosen
 
     def _reset(self, status: Status | None) -> None:
         online = status if status and status.state == "online" else None
@@ -131,15 +135,15 @@ class Table:
         self._threads = {metric: _Rows() for metric in online.metrics} if online else {}
         self._cpus = {metric: _Rows() for metric in online.cpu_metrics} if online else {}
 
-    def _take_status(self, host: str, payload: bytes) -> Iterator[Status]:
-        before = self.hosts.get(host)
+    def _take_status(self, topic: str, payload: bytes) -> Iterator[Status]:
         if payload:
             status = _decode(payload, Status)
-            _check_status(status, host)
-        elif before:  # someone has cleared the retained message
-            status = msgspec.structs.replace(before, state="offline")
+            _check_status(status, topic)
+        elif cleared := next((s for s in self.hosts.values() if _is_on(s, topic)), None):
+            status = msgspec.structs.replace(cleared, state="offline")
         else:
             return
+        before = self.hosts.get(host := status.host)
         if status == before or (not before and len(self.hosts) >= MAX_HOSTS and host != self.host):
             return
         self.hosts[host] = status
@@ -178,7 +182,7 @@ class Table:
         """Not so before the daemon's status has come, or while it is offline."""
         if message.host != self.host:
             raise _Unusable(f"a message is from another host than {self.host}")
-        if topic != topic_of(message.host, message.metric):
+        if topic != canonical(topic_of(message.host, message.metric)):
             raise _Unusable("a message holds another metric than its topic says")
         return message.metric in (self._threads if isinstance(message, Forecasts) else self._cpus)
 
@@ -231,9 +235,13 @@ def _decode(payload: bytes, kind: type[Message]) -> Message:
     return message
 
 
-def _check_status(status: Status, host: str) -> None:
-    if status.host != host:
-        raise _Unusable(f"a message is from another host than {host}")
+def _is_on(status: Status, topic: str) -> bool:
+    return set(status.host).isdisjoint("/+#") and canonical(status_topic(status.host)) == topic
+
+
+def _check_status(status: Status, topic: str) -> None:
+    if not _is_on(status, topic):
+        raise _Unusable("a status is from another host than its topic says")
     scales = [*status.metrics.values(), *status.cpu_metrics.values()]
     if not (
         1 <= status.horizon <= MAX_HORIZON

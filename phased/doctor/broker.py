@@ -1,69 +1,49 @@
-"""Checks of the MQTT broker.
+"""Checks of the MQTT broker, over a connection that is made as the daemon makes its own.
 
-The doctor leaves no will and retains nothing. It writes only to a topic of its own, beside the
-daemon's, so that neither a running daemon's status nor its subscribers are disturbed.
+The doctor writes only to a topic of its own, beside the daemon's, so that neither a running
+daemon's status nor its subscribers are disturbed. Its last will there is empty, and so retains
+nothing.
 """
 
+import asyncio
 import contextlib
 import ipaddress
+import os
 import secrets
-import socket
-import ssl
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
-from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.client import MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
 from phased.doctor.findings import Finding
 from phased.errors import PhasedError
-from phased.publish import messages
+from phased.publish import messages, topics
 from phased.publish.broker import Broker
-from phased.publish.topics import status_topic
+from phased.publish.client_id import beside_daemon
+from phased.publish.faults import HungUpError, RefusedError
+from phased.publish.link import Link
+from phased.publish.session import Session, Will
 from phased.settings import Settings
 
 _PATIENCE_SECONDS = 3.0
 _ECHO_SECONDS = 1.0  # after the acknowledgement, by when the broker has passed a message on
 _HELD_BACK_SECONDS = 0.03  # Nagle's algorithm waits for a delayed ACK: 40 ms on Linux
 _ROUNDS = 5
+# About how long a message is: without threads, and more for each thread and each step of its path.
+_ENVELOPE_BYTES, _THREAD_BYTES, _STEP_BYTES = 200, 450, 20
+_THREADS_A_TICK = 32  # or one for each CPU, if that is more
 
 
-def broker(settings: Settings) -> Iterator[Finding]:
+def broker(settings: Settings, daemon_runs: bool = False) -> list[Finding]:
+    """While a daemon runs, the doctor leaves it its client id."""
     try:
-        target = Broker(settings)
+        return asyncio.run(_examine(settings, daemon_runs))
     except PhasedError as error:
-        yield Finding.of(error, fix="See mqtt_user, mqtt_password_file and mqtt_ca.")
-        return
-    talk = _Conversation(target.client())
-    try:
-        target.connect(talk.client)
-    except OSError as error:
-        yield _unreachable(target, error)
-        return
-    with contextlib.closing(talk):
-        connection = talk.client.socket()
-        assert isinstance(connection, socket.socket)
-        encrypted = isinstance(connection, ssl.SSLSocket)
-        peer = "127.0.0.1"
-        with contextlib.suppress(OSError):  # it has hung up already
-            peer = connection.getpeername()[0]
-        talk.wait(lambda: talk.login is not None)
-        if talk.login is None:
-            yield Finding(
-                "failure",
-                f"{target.url} accepts connections, but does not answer in MQTT 5",
-                "Check the port, and use mqtts:// if it expects TLS. See the broker's log.",
-            )
-        elif talk.login.is_failure:
-            yield _refused(target, talk.login)
-        else:
-            user = talk.client.username
-            how = f"{f'as {user}' if user else 'anonymously'}{', over TLS' * encrypted}"
-            yield Finding("ok", f"logged in to {target.url} {how}")
-            yield from exposure(peer, encrypted)
-            yield from _rights(talk, settings.host)
+        return [Finding.of(error)]
 
 
 def exposure(peer: str, encrypted: bool) -> Iterator[Finding]:
@@ -72,111 +52,166 @@ def exposure(peer: str, encrypted: bool) -> Iterator[Finding]:
         yield Finding("warning", summary, "Give the broker a TLS listener, and use mqtts://.")
 
 
-def _unreachable(target: Broker, error: OSError) -> Finding:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        summary = f"the certificate of {target.url} is not trusted: {error.verify_message}"
-        fix = (
-            "Set mqtt_ca to the certificate that signed it. It must be in date, and name "
-            f"{target.host}."
+async def _examine(settings: Settings, daemon_runs: bool) -> list[Finding]:
+    probe = _Probe(beside_daemon(settings))
+    findings = await probe.examine()
+    if not settings.mqtt_client_id:
+        return findings
+    if not (daemon_runs or probe.state == "online"):
+        return await _Probe(settings).examine()
+    doubt = f"; tried as {probe.broker.client_id}, since a daemon has {settings.mqtt_client_id}"
+    return [
+        replace(found, verdict="warning", summary=found.summary + doubt)
+        if found.verdict == "failure" and probe.may_depend_on_id
+        else found
+        for found in findings
+    ]
+
+
+class _Echo(NamedTuple):
+    code: ReasonCode | None  # the broker's answer, at QoS 1
+    returned: bool
+    gap: float  # seconds between the two
+
+
+class _Probe(Link):
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._topic = settings, topics.doctor_topic(settings.host)
+        super().__init__(Broker(settings), Will(self._topic, b""))
+        self.state: str | None = None  # the daemon's, by its status
+        self.may_depend_on_id = True  # whether another client id might have fared better
+        self._granted: list[bool] = []
+        self._acknowledged: dict[int, tuple[ReasonCode, float]] = {}  # by packet id
+        self._arrived: dict[bytes, float] = {}  # by payload
+
+    async def examine(self) -> list[Finding]:
+        try:
+            session = await self.connect()
+        except PhasedError as error:
+            self.may_depend_on_id = isinstance(error, RefusedError | HungUpError)
+            return [self._blame(error)]
+        ended = asyncio.create_task(session.keep_alive())
+        findings = list(self._login(session))
+        async for finding in self._rights(session):
+            findings.append(finding)
+        if session.closed and findings[-1].verdict != "warning":
+            failure = await ended
+            cause = f"{failure.cause.removesuffix('.')} when {self._topic} was used."
+            findings[-1] = self._blame(PhasedError(cause, f"{self._grant}. {failure.fix}"))
+        await self.disconnect()
+        await ended
+        return findings
+
+    def connected(self, session: Session) -> None:
+        session.client.on_publish = lambda _c, _d, mid, code, _p: self._acknowledged.update(
+            {mid: (code, time.monotonic())}
         )
-    elif isinstance(error, socket.gaierror):
-        summary = f"cannot find {target.host}: {error.strerror}"
-        fix = "Check the name in mqtt, with `getent hosts NAME`."
-    elif isinstance(error, ssl.SSLError | ConnectionResetError):
-        summary = f"the TLS handshake with {target.url} failed: {error.strerror}"
-        fix = "Give the broker's TLS port, usually 8883, or use mqtt:// for a plain one."
-    else:
-        summary = f"cannot connect to {target.url}: {error.strerror or error}"
-        fix = f"Start the broker, and check that it listens on port {target.port} for this machine."
-    return Finding("failure", summary.removesuffix("."), fix)
+        session.subscribe(topics.status_topic(self._settings.host))
+        session.subscribe(self._topic)
 
+    def subscribed(self, mid: int, granted: bool) -> None:
+        self._granted.append(granted)
 
-def _refused(target: Broker, code: ReasonCode) -> Finding:
-    if str(code) in ("Not authorized", "Bad user name or password"):
-        fix = "Set mqtt_user and mqtt_password_file to an account that the broker knows."
-    else:
-        fix = "phased needs a broker that speaks MQTT 5. The broker's log may say more."
-    return Finding("failure", f"{target.url} refuses the login: {code}", fix)
+    def received(self, message: MQTTMessage) -> None:
+        self._arrived[bytes(message.payload)] = time.monotonic()
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            self.state = msgspec.json.decode(message.payload, type=messages.Status).state
 
+    @property
+    def _grant(self) -> str:
+        line = f"topic readwrite phased/{self._settings.host}/#"
+        return f"Grant it in the broker's ACL (Mosquitto: `{line}`)"
 
-def _rights(talk: "_Conversation", host: str) -> Iterator[Finding]:
-    topics, probe = f"phased/{host}/#", f"phased/{host}/doctor"
-    topic = status_topic(host)
-    talk.client.subscribe([(topic, 0), (probe, 0)])
-    code, gap = talk.echo(probe)
-    state = None
-    with contextlib.suppress(KeyError, msgspec.DecodeError, UnicodeError):
-        state = msgspec.json.decode(talk.payloads[topic], type=messages.Status).state
-    grant = f"Grant it in the broker's ACL (Mosquitto: `topic readwrite {topics}`)"
+    def _blame(self, error: PhasedError) -> Finding:
+        return Finding.of(PhasedError(f"{self.broker.url}: {error.cause}", error.fix))
 
-    if code is None:
-        summary = f"the broker does not acknowledge a message to {probe}"
-        yield Finding("failure", summary, f"{grant}, and see its log.")
-    elif code.is_failure and state == "online":
-        summary = f"may not publish to {probe}, though a daemon named {host} is online"
-        yield Finding(
-            "warning",
-            summary,
-            f"Fine for watching, or if the ACL lists each topic. Otherwise: {grant}.",
-        )
-    elif code.is_failure:
-        summary = f"may not publish under {topics}: {code}"
-        yield Finding("failure", summary, f"{grant}, or set host to a name that it allows.")
-    elif gap is None:
-        summary = f"may publish under {topics}, but not read it, as top and govern must"
-        yield Finding("warning", summary, f"{grant}, or give those another user.")
-    else:
-        known = f"; the daemon's status there is {state}" if state else ""
-        yield Finding("ok", f"may publish and subscribe under {topics}{known}")
-        if all((talk.echo(probe)[1] or 0) > _HELD_BACK_SECONDS for _ in range(_ROUNDS)):
+    def _login(self, session: Session) -> Iterator[Finding]:
+        broker, terms = self.broker, session.terms
+        how = [f"as {broker.user}" if broker.user else "anonymously"]
+        if broker.certificate:
+            how = [*how[: bool(broker.user)], "with a client certificate"]
+        how += ["over TLS"] * broker.encrypted
+        limits = f"; phased works within its limits: {r}" if (r := terms.restrictions()) else ""
+        yield Finding("ok", f"logged in to {broker.url} {', '.join(how)}{limits}")
+        with contextlib.suppress(OSError):  # it has hung up already
+            yield from exposure(session.socket.getpeername()[0], broker.encrypted)
+        if terms.packet_size < (least := self._tick_bytes(1)):
+            yield Finding(
+                "failure",
+                f"a thread's forecast takes about {least:,} bytes, and does not fit those packets",
+                "Raise the broker's limit (Mosquitto: max_packet_size).",
+            )
+
+    async def _rights(self, session: Session) -> AsyncIterator[Finding]:
+        host, grant = self._settings.host, self._grant
+        tree = f"phased/{host}/#"
+        await self._wait(lambda: len(self._granted) == 2, _PATIENCE_SECONDS)
+        code, returned, _ = await self._echo(session)
+        if not session.terms.retain:
+            await self._wait(lambda: self.state is not None, 1.5 * topics.REPEAT_SECONDS)
+        refused = code.is_failure if code and session.terms.tells_refusals else not returned
+
+        if session.terms.qos and code is None:
+            summary = f"the broker does not acknowledge a message to {self._topic}"
+            yield Finding("failure", summary, f"{grant}, and see its log.")
+        elif refused and self.state == "online":
+            summary = f"may not publish to {self._topic}, though a daemon named {host} is online"
+            fix = f"Fine for watching, or if the ACL lists each topic. Otherwise: {grant}."
+            yield Finding("warning", summary, fix)
+        elif refused and (session.terms.tells_refusals or all(self._granted)):
+            why = code if session.terms.tells_refusals else "a message does not come back"
+            fix = f"{grant}, or set host to a name that it allows."
+            yield Finding("failure", f"may not publish under {tree}: {why}", fix)
+        elif not returned:
+            summary = f"may publish under {tree}, but not read it, as top and govern must"
+            yield Finding("warning", summary, f"{grant}, or give those another user.")
+        else:
+            known = f"; the daemon's status there is {self.state}" if self.state else ""
+            yield Finding("ok", f"may publish and subscribe under {tree}{known}")
+            async for finding in self._delivery(session):
+                yield finding
+
+    async def _delivery(self, session: Session) -> AsyncIterator[Finding]:
+        for _ in range(_ROUNDS):
+            if (await self._echo(session)).gap < _HELD_BACK_SECONDS:
+                break
+        else:
             yield Finding(
                 "warning",
                 "the broker holds small messages back for longer than a forecast is good for",
                 "Turn off Nagle's algorithm there (Mosquitto: `set_tcp_nodelay true`).",
             )
+        threads = max(_THREADS_A_TICK, os.cpu_count() or 1)
+        size = min(self._tick_bytes(threads), session.terms.room(self._topic))
+        if not (await self._echo(session, size, qos=0)).returned:
+            yield Finding(
+                "warning",
+                f"a message of {size:,} bytes is lost, as a busy tick's would be: the broker has "
+                "a limit that it does not state",
+                "Raise it. In Mosquitto, use max_packet_size in place of message_size_limit.",
+            )
 
+    def _tick_bytes(self, threads: int) -> int:
+        return _ENVELOPE_BYTES + threads * (_THREAD_BYTES + self._settings.ahead * _STEP_BYTES)
 
-class _Conversation:
-    """A client that is driven step by step."""
+    async def _echo(self, session: Session, size: int = 0, qos: int = 1) -> _Echo:
+        """Publish at least `size` bytes, and wait for them to come back."""
+        probe = {"v": messages.VERSION, "probe": secrets.token_hex(8)}
+        payload, qos = msgspec.json.encode(probe).ljust(size), min(qos, session.terms.qos)
+        mid = session.publish(self._topic, payload, qos)
+        code, answered = None, 0.0
+        if qos:
+            await self._wait(lambda: mid in self._acknowledged, _PATIENCE_SECONDS)
+            code, answered = self._acknowledged.get(mid, (None, 0.0))
+        if not qos or (code and not code.is_failure):
+            await self._wait(
+                lambda: payload in self._arrived, _PATIENCE_SECONDS if size else _ECHO_SECONDS
+            )
+        arrived = self._arrived.get(payload)
+        return _Echo(code, arrived is not None, abs(arrived - answered) if arrived and code else 0)
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
-        self.login: ReasonCode | None = None
-        self.payloads: dict[str, bytes] = {}  # the newest, by topic
-        self._acknowledged: dict[int, tuple[ReasonCode, float]] = {}  # by message id
-        self._arrived: dict[bytes, float] = {}  # by payload
-        client.on_connect = self._on_connect
-        client.on_publish = self._on_publish
-        client.on_message = self._on_message
-
-    def wait(self, done: Callable[[], bool], seconds: float = _PATIENCE_SECONDS) -> None:
+    async def _wait(self, done: Callable[[], bool], seconds: float) -> None:
         """Until `done`, the time is up or the connection has ended."""
         deadline = time.monotonic() + seconds
-        with contextlib.suppress(Exception):  # paho raises all sorts at a peer that is no broker
-            while not done() and time.monotonic() < deadline and not self.client.loop(0.05):
-                pass
-
-    def echo(self, topic: str) -> tuple[ReasonCode | None, float | None]:
-        """Publish. Returns the answer, and the seconds between it and the message's return."""
-        payload = msgspec.json.encode({"v": messages.VERSION, "probe": secrets.token_hex(8)})
-        mid = self.client.publish(topic, payload, qos=1).mid
-        self.wait(lambda: mid in self._acknowledged)
-        code, answered = self._acknowledged.get(mid, (None, 0))
-        if code is not None and not code.is_failure:
-            self.wait(lambda: payload in self._arrived, _ECHO_SECONDS)
-        return code, abs(self._arrived[payload] - answered) if payload in self._arrived else None
-
-    def close(self) -> None:
-        self.client.disconnect()
-        if connection := self.client.socket():
-            connection.close()
-
-    def _on_connect(self, _c: Client, _data: Any, _flags: Any, code: ReasonCode, _: Any) -> None:
-        self.login = code
-
-    def _on_publish(self, _c: Client, _data: Any, mid: int, code: ReasonCode, _: Any) -> None:
-        self._acknowledged[mid] = code, time.monotonic()
-
-    def _on_message(self, _c: Client, _data: Any, message: MQTTMessage) -> None:
-        payload = self.payloads[message.topic] = bytes(message.payload)
-        self._arrived[payload] = time.monotonic()
+        while self.session and not done() and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)

@@ -13,7 +13,7 @@ from phased.doctor.broker import broker
 from phased.doctor.findings import Finding, Roots
 from phased.doctor.frequency import frequency
 from phased.doctor.models import models
-from phased.doctor.port import port
+from phased.doctor.port import is_taken, port
 from phased.errors import PhasedError
 from phased.perf import probe
 from phased.perf.group import Counters
@@ -132,4 +132,4 @@ def _broker(settings: Settings, file: Path) -> Iterator[Finding]:
                 yield Finding("warning", f"not checked: cannot read the password in {secret}", fix)
                 return
             settings = replace(settings, mqtt_password_file=secret)
-    yield from broker(settings)
+    yield from broker(settings, daemon_runs=is_taken(settings.listen))

@@ -1,20 +1,18 @@
 """Where the MQTT broker is, and how to log in to it."""
 
 import os
-import socket
-import ssl
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from paho.mqtt.client import Client, MQTTv5
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from phased.errors import PhasedError
+from phased.publish import client_id, tls
 from phased.settings import Settings
 
 KEEPALIVE_SECONDS = 10
 _LONGEST_PASSWORD = 65535  # bytes
-_UNSENT_BYTES = 16384  # what the kernel may hold back for a slow broker: it goes stale there too
 
 
 class Broker:
@@ -25,36 +23,51 @@ class Broker:
             raise PhasedError("no broker is set.", "Give --mqtt mqtt://HOST.")
         url = urlsplit(settings.mqtt)
         self.url = settings.mqtt
+        self.encrypted = url.scheme == "mqtts"
         self.host = url.hostname or ""
-        self.port = url.port or (8883 if url.scheme == "mqtts" else 1883)
-        self._user = settings.mqtt_user or (unquote(url.username) if url.username else None)
+        self.port = url.port or (8883 if self.encrypted else 1883)
+        self.user = settings.mqtt_user or (unquote(url.username) if url.username else None)
+        self.rate = settings.mqtt_rate
+        self.id_is_set = bool(settings.mqtt_client_id)
+        self.client_id = settings.mqtt_client_id or client_id.generate()
+        self.certificate, self._key = settings.mqtt_cert, settings.mqtt_key
         self._password = _password(settings.mqtt_password_file)
-        if len((self._password or "").encode()) > _LONGEST_PASSWORD:
-            raise PhasedError("the MQTT password is over 64 KiB long.", "Check mqtt_password_file.")
-        if self._password and not self._user:
+        if self._password and not self.user:
             raise PhasedError("the MQTT password needs a user.", "Set mqtt_user.")
-        if settings.mqtt_ca and url.scheme != "mqtts":
-            raise PhasedError(f"mqtt_ca is set, but {self.url} is not encrypted.", "Use mqtts://.")
-        self._tls = _trust(settings.mqtt_ca) if url.scheme == "mqtts" else None
+        for name in ("mqtt_ca", "mqtt_cert", "mqtt_key"):
+            if getattr(settings, name) and not self.encrypted:
+                cause = f"{name} is set, but {self.url} is not encrypted."
+                raise PhasedError(cause, "Use mqtts://.")
+        if self._key and not self.certificate:
+            raise PhasedError("mqtt_key is set without a certificate.", "Set mqtt_cert too.")
+        self._tls = tls.trusting(settings.mqtt_ca) if self.encrypted else None
+        self._load_certificate()
 
-    def client(self) -> Client:
+    @property
+    def has_password(self) -> bool:
+        return self._password is not None
+
+    def client(self, protocol: MQTTProtocolVersion) -> Client:
         """A client that is ready for `connect`."""
-        client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTv5)
-        client.username_pw_set(self._user, self._password)
+        client = Client(
+            CallbackAPIVersion.VERSION2,
+            self.client_id,
+            protocol=protocol,
+            reconnect_on_failure=False,
+        )
+        client.username_pw_set(self.user, self._password)
         if self._tls:
             client.tls_set_context(self._tls)
-        client.on_socket_open = _tune
         return client
 
     def connect(self, client: Client) -> None:
-        """Blocks through DNS, TCP and TLS. Raises OSError."""
+        """Blocks through DNS, TCP and TLS. Raises OSError or PhasedError."""
+        self._load_certificate()  # it may have been renewed
         client.connect(self.host, self.port, KEEPALIVE_SECONDS)
 
-
-def _tune(_client: Client, _data: object, connection: object) -> None:
-    assert isinstance(connection, socket.socket)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+    def _load_certificate(self) -> None:
+        if self._tls and self.certificate:
+            tls.identify(self._tls, self.certificate, self._key)
 
 
 def _password(path: Path | None) -> str | None:
@@ -63,16 +76,14 @@ def _password(path: Path | None) -> str | None:
         path = Path(credentials or "", "mqtt-password")
         if not credentials or not path.exists():
             return None
+    fix = "Check mqtt_password_file."
     try:
-        return path.read_text("utf-8-sig").rstrip("\n") or None
+        password = path.read_text("utf-8-sig").rstrip("\n")
     except OSError as error:
-        raise PhasedError(f"cannot read the MQTT password in {path}: {error.strerror}.") from None
+        cause = f"cannot read the MQTT password in {path}: {error.strerror}."
+        raise PhasedError(cause, fix) from None
     except UnicodeError:
-        raise PhasedError(f"the MQTT password in {path} is not UTF-8 text.") from None
-
-
-def _trust(path: Path | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=path)
-    except OSError as error:
-        raise PhasedError(f"cannot load PEM certificates from {path}: {error.strerror}.") from None
+        raise PhasedError(f"the MQTT password in {path} is not UTF-8 text.", fix) from None
+    if len(password.encode()) > _LONGEST_PASSWORD:
+        raise PhasedError("the MQTT password is over 64 KiB long.", fix)
+    return password or None

@@ -1,48 +1,73 @@
-"""An MQTT connection on the event loop that keeps coming back.
-
-paho is driven directly, so a publish is one write from the caller's own stack.
-"""
+"""A connection to the broker that keeps coming back, on the best terms that the broker allows."""
 
 import asyncio
-import contextlib
 import logging
 import random
-import socket
-import ssl
-import threading
 import time
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVarTuple
 
-from paho.mqtt.client import Client
-from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.client import MQTTMessage, MQTTv311
 
-from phased.publish.broker import KEEPALIVE_SECONDS, Broker
+from phased.errors import PhasedError
+from phased.publish import faults
+from phased.publish.broker import Broker
+from phased.publish.session import Session, Will
+from phased.publish.terms import Terms
 
 log = logging.getLogger(__name__)
 
+Arguments = TypeVarTuple("Arguments")
 _FIRST_RETRY, _LAST_RETRY = 0.1, 5.0  # seconds
 
 
+async def negotiate(broker: Broker, will: Will | None) -> Session:
+    """Log in, conceding what the broker turns out to lack. Raises why that has failed."""
+    terms, speaks_311 = Terms(), False
+    while True:
+        try:
+            await (session := Session(broker, terms, will)).open()
+            return session
+        except faults.RefusedError as refusal:
+            if (conceded := terms.conceding(refusal.reason)) == terms:
+                raise
+            terms = conceded
+        except faults.HungUpError:
+            # Some brokers hang up on MQTT 5, and any may while it restarts. So we go down to
+            # 3.1.1 only if MQTT 5 fails again after a bare login in 3.1.1 has succeeded.
+            if not speaks_311:
+                await (trial := Session(broker, Terms(MQTTv311), None)).open()
+                await trial.disconnect()
+                speaks_311 = True
+            elif terms.protocol != MQTTv311:
+                terms = Terms(MQTTv311)
+            elif will:
+                raise faults.will_refused() from None
+            else:
+                raise
+
+
 class Link:
-    """Subclasses fill in the hooks. `client` is None except while the broker has accepted us."""
+    """Subclasses fill in the hooks. `session` is None except while the broker has accepted us."""
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, will: Will | None = None) -> None:
         self.broker = broker
-        self.client: Client | None = None
-        self.problem: str | None = None  # why the last attempt or connection ended
+        self.session: Session | None = None
+        self.failure: PhasedError | None = None  # why the last attempt or connection ended
         self.tried = asyncio.Event()  # set once the first attempt has succeeded or failed
+        self._will = will
         self._loop = asyncio.get_running_loop()
-        self._fd = -1
         self._leaving = False
-        self._closed = asyncio.Event()
-        self._refusal: str | None = None
+        self._logged: set[str] = set()
 
-    def prepare(self, client: Client) -> None:
-        """Before each attempt: set the will and `on_message`."""
-
-    def connected(self, client: Client) -> None:
+    def connected(self, session: Session) -> None:
         """The broker has accepted us: subscribe, or announce."""
+
+    def received(self, message: MQTTMessage) -> None:
+        """A message has come on one of our subscriptions."""
+
+    def subscribed(self, mid: int, granted: bool) -> None:
+        """The broker has answered the SUBSCRIBE with that packet id."""
 
     def drained(self) -> None:
         """Output that had to wait has been written."""
@@ -50,113 +75,72 @@ class Link:
     def disconnected(self) -> None:
         """A connection that was accepted has ended."""
 
+    def hook_failed(self, error: Exception) -> None:
+        """One of the hooks above has raised that, and it has been logged."""
+
     async def run(self) -> None:
         """Until cancelled."""
         delay = _FIRST_RETRY
         while True:
             began = time.monotonic()
-            problem = await self._session()
+            try:
+                failure = await (await self.connect()).keep_alive()
+            except PhasedError as error:
+                failure = error
             self.tried.set()
             if self._leaving:
                 await self._loop.create_future()
-            if problem != self.problem:
-                log.warning("MQTT broker %s: %s; retrying", self.broker.url, problem)
-            self.problem = problem
+            if str(failure) != str(self.failure):
+                cause = failure.cause.removesuffix(".")
+                log.warning("MQTT broker %s: %s; retrying. %s", self.broker.url, cause, failure.fix)
+            self.failure = failure
             delay = _FIRST_RETRY if time.monotonic() - began > _LAST_RETRY else delay
             await asyncio.sleep(delay * random.uniform(0.5, 1))  # a fleet must not return as one
             delay = min(2 * delay, _LAST_RETRY)
 
-    def flush(self, client: Client) -> None:
-        """Call after anything that sends, to finish what the socket did not take at once."""
-        if client.want_write() and not self._closed.is_set():
-            self._loop.add_writer(self._fd, self._writable, client)
-
-    async def disconnect(self, patience: float = 0.5) -> None:
-        """Leave without the will being published."""
-        self._leaving = True
-        if client := self.client:
-            client.disconnect()
-            self.flush(client)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closed.wait(), patience)
-
-    async def _session(self) -> str:
-        """One attempt and the connection that follows. Returns why it ended."""
-        client = self.broker.client()
-        self.prepare(client)
-        try:
-            await asyncio.wrap_future(self._connect(client))
-        except ssl.SSLCertVerificationError as error:
-            return f"its certificate is not trusted ({error.verify_message}); check mqtt_ca"
-        except OSError as error:
-            return f"cannot connect ({error.strerror or error})"
-        if not isinstance(connection := client.socket(), socket.socket):
-            return "it closed the connection"
-        self._fd, self._refusal = connection.fileno(), None
-        self._closed.clear()
-        client.on_connect = self._answered
-        client.on_socket_close = self._closing
-        self._loop.add_reader(self._fd, self._readable, client, connection)
-        try:
-            while not self._closed.is_set():
-                self.flush(client)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(KEEPALIVE_SECONDS / 4):
-                        await self._closed.wait()
-                client.loop_misc()
-        finally:
-            client.on_socket_close = None
-            self._closing()
-            connection.close()
-        return self._refusal or "no connection (it closed, or stopped answering)"
-
-    def _connect(self, client: Client) -> Future[None]:
-        """In a thread that nothing waits for: a hung resolver must not hold up the exit."""
-        done: Future[None] = Future()
-        done.set_running_or_notify_cancel()
-
-        def connect() -> None:
-            try:
-                self.broker.connect(client)
-                done.set_result(None)
-            except Exception as error:
-                done.set_exception(error)
-
-        threading.Thread(target=connect, name="mqtt-connect", daemon=True).start()
-        return done
-
-    def _answered(self, client: Client, _data: Any, _flags: Any, code: ReasonCode, _: Any) -> None:
-        if code.is_failure:
-            self._refusal = f"it refuses us ({code}); check mqtt_user and mqtt_password_file"
-            return
-        if self.problem:
+    async def connect(self) -> Session:
+        """One attempt. Raises why it has failed."""
+        session = await negotiate(self.broker, self._will)
+        if session.closed:
+            return session
+        if self.failure:
             log.info("MQTT broker %s: connected", self.broker.url)
-        self.client, self.problem = client, None
-        self.connected(client)
+        if restrictions := session.terms.restrictions():
+            self.log_once(logging.INFO, f"working within its limits: {restrictions}")
+        self.session, self.failure = session, None
+        session.on_drained = lambda: self.guard(self.drained)
+        session.on_closed = self._closed
+        session.client.on_message = lambda _c, _d, message: self.guard(self.received, message)
+        session.client.on_subscribe = lambda _c, _d, mid, codes, _p: self.guard(
+            self.subscribed, mid, not any(code.is_failure for code in codes)
+        )
+        self.guard(self.connected, session)
         self.tried.set()
+        return session
 
-    def _readable(self, client: Client, connection: socket.socket) -> None:
+    async def disconnect(self) -> None:
+        """Leave for good, without the will being published."""
+        self._leaving = True
+        if self.session:
+            await self.session.disconnect()
+
+    def guard(self, hook: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
+        """Call our own code from paho's. A bug in it must not end the connection."""
         try:
-            client.loop_read()
-            # TLS decrypts a record at a time, and the socket does not show what is left of one.
-            while isinstance(connection, ssl.SSLSocket) and connection.pending():
-                client.loop_read()
-        except Exception as error:  # paho raises all sorts at a peer that does not speak MQTT 5
-            self._refusal = f"cannot understand it ({error!r})"
-            self._closing()
-        self.flush(client)
+            hook(*arguments)
+        except Exception as error:
+            text = f"a bug in phased: {hook.__qualname__} raised {type(error).__name__}"
+            if text not in self._logged:
+                self._logged.add(text)
+                log.exception("%s", text)
+            self.hook_failed(error)
 
-    def _writable(self, client: Client) -> None:
-        client.loop_write()
-        if not (client.want_write() or self._closed.is_set()):
-            self._loop.remove_writer(self._fd)
-            self.drained()
+    def log_once(self, level: int, text: str) -> None:
+        """Say something about the broker."""
+        if text not in self._logged:
+            self._logged.add(text)
+            log.log(level, "MQTT broker %s: %s", self.broker.url, text)
 
-    def _closing(self, *_: object) -> None:
-        if not self._closed.is_set():
-            self._closed.set()
-            self._loop.remove_reader(self._fd)
-            self._loop.remove_writer(self._fd)
-            if self.client:
-                self.client = None
-                self.disconnected()
+    def _closed(self) -> None:
+        self.session = None
+        self.guard(self.disconnected)

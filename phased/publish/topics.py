@@ -2,6 +2,8 @@
 
 from urllib.parse import quote
 
+REPEAT_SECONDS = 1  # between statuses, on a broker that gives new subscribers no retained one
+
 
 def status_topic(host: str) -> str:
     return f"phased/{host}/status"
@@ -26,3 +28,12 @@ def classes_topic(host: str) -> str:
 
 def code_phase_topic(host: str) -> str:
     return f"phased/{host}/code_phase"
+
+
+def doctor_topic(host: str) -> str:
+    return f"phased/{host}/doctor"
+
+
+def canonical(topic: str) -> str:
+    """The same for all spellings of a topic: 3.1.1 has escapes, and RabbitMQ slashes for dots."""
+    return topic.replace("%20", " ").replace("%2E", "/").replace(".", "/")

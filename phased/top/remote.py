@@ -39,10 +39,10 @@ class Remote(Feed):
         client = self._client
         self._tasks.create_task(self._listen())
         if not await client.first_attempt(_PATIENCE_SECONDS):
-            raise PhasedError(
-                f"MQTT broker {client.url}: {client.problem or 'no answer'}.\n"
-                f"`phased doctor --mqtt {client.url}` looks for the cause."
+            failure = client.failure or PhasedError(
+                "no answer.", f"`phased doctor --mqtt {client.url}` looks for the cause."
             )
+            raise PhasedError(f"MQTT broker {client.url}: {failure.cause}", failure.fix)
 
     def state(self) -> State:
         client, host = self._client, self._client.host
@@ -56,6 +56,8 @@ class Remote(Feed):
             return State("CONNECTED")
         if self._unreadable and not self.daemon:
             return State("WAITING", "bad", "Cannot read the daemon's status. Is it a newer phased?")
+        if not (self.daemon or client.discovered):
+            return State("WAITING", "doubtful", "Looking for daemons.")
         if not self.daemon:
             who = f"No daemon named {host}" if host else "No daemon"
             return State("WAITING", "doubtful", f"{who} is on this broker, or its ACL hides it.")
@@ -74,7 +76,7 @@ class Remote(Feed):
         client = self._client
         if len(client.hosts) != self._hosts:
             self._hosts, self._found = len(client.hosts), time.monotonic()
-        settled = time.monotonic() - self._found > _SETTLE_SECONDS
+        settled = client.discovered and time.monotonic() - self._found > _SETTLE_SECONDS
         if query.host and query.host != client.host:
             self._choose(query.host)
         elif settled and not client.host:

@@ -5,19 +5,13 @@ import subprocess
 import pytest
 
 from tools.machines import Mosquitto
-from tools.machines.cache import PROJECT
 
-SHIPPED = PROJECT / "deploy/mosquitto"
 PASSWORDS = {"web1": "one", "web2": "two", "observer": "three"}
 
 
 @pytest.fixture
 def broker(cleanup):
-    broker = Mosquitto(passwords=PASSWORDS, acl=(SHIPPED / "phased.acl").read_text())
-    settings = (SHIPPED / "phased.conf").read_text().replace(" 1883 ", f" {broker.port} ")
-    settings = settings.replace("/etc/mosquitto/phased.", f"{broker.folder}/")
-    (broker.folder / "mosquitto.conf").write_text(f"user {broker.folder.owner()}\n{settings}")
-    return cleanup.enter_context(broker)
+    return cleanup.enter_context(Mosquitto.shipped(PASSWORDS))
 
 
 def test_nobody_gets_in_without_a_password(broker, program):

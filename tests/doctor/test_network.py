@@ -89,7 +89,7 @@ def test_a_running_daemon_and_its_subscribers_are_undisturbed(expect, daemon, mo
 def test_a_broker_that_is_not_there(expect, stranger):
     expect(examine(f"mqtt://{HOST}:{free_port()}"), ("failure", "Start the broker"))
     url = f"mqtt://{HOST}:{stranger(b'HTTP/1.0 400 Bad Request')}"
-    expect(examine(url), ("failure", "does not answer in MQTT 5"))
+    expect(examine(url), ("failure", "does not answer in MQTT"))
 
 
 def test_tls(expect, start_mosquitto, mosquitto):

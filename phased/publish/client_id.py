@@ -1,0 +1,18 @@
+"""MQTT client ids. A broker keeps one connection for each, and ends the older."""
+
+import secrets
+from dataclasses import replace
+
+from phased.settings import Settings
+
+
+def generate() -> str:
+    """Every broker must accept an id of up to 23 letters and digits."""
+    return f"phased{secrets.token_hex(8)}"
+
+
+def beside_daemon(settings: Settings) -> Settings:
+    """For a program that shares the daemon's settings, and must not take its connection."""
+    if not settings.mqtt_client_id:
+        return settings
+    return replace(settings, mqtt_client_id=f"{settings.mqtt_client_id}-{secrets.token_hex(3)}")
