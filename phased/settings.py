@@ -270,7 +270,7 @@ def _from_file(path: Path, named: bool) -> Iterator[tuple[str, str, object]]:
         raise PhasedError(f"{path} is not TOML in UTF-8: {error}.") from None
     except RecursionError:
         raise PhasedError(
-            f"{path} nests too deeply.", f"Settings are plain values and lists."
+            f"{path} nests too deeply.", "Settings are plain values and lists."
         ) from None
     for key, raw in table.items():
         match = re.search(rf"""^[ \t\["']*{re.escape(key)}["']?[ \t]*[]=.]""", text, re.MULTILINE)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from phased import __version__
-from phased.cli import doctor, evaluate, govern, profiles, run, top, workload
+from phased.cli import doctor, evaluate, govern, phases, profiles, run, top, workload
 from phased.errors import PhasedError, printable
 from phased.perf.command import expect_children
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command(context_settings={"allow_interspersed_args": False})(top.top)
+app.command(context_settings={"allow_interspersed_args": False})(phases.phases)
 app.command()(doctor.doctor)
 app.command()(evaluate.evaluate)
 app.add_typer(workload.app, name="workload")

@@ -5,7 +5,7 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,8 @@ from phased.errors import PhasedError, printable
 from phased.settings import Settings
 
 if TYPE_CHECKING:
-    from phased.forecast.profiles import Profile
+    from phased.batch import Thread
+    from phased.profiles.store import Stored
 
 app = typer.Typer(no_args_is_help=True, help="Show or delete what is remembered of programs.")
 
@@ -25,15 +26,8 @@ def list_(
     settings: Settings, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 ) -> None:
     """Show the stored profiles, the most recently used first."""
-    rows = [
-        {
-            **one.key._asdict(),
-            "uses": one.uses,
-            "used": one.used,
-            "samples": one.samples,
-            "run": run.length if (run := one.run()) else 0,
-            "file": str(path),
-        }
+    rows: list[dict[str, Any]] = [
+        _describe(one) | {"file": str(path)}
         for path, one in sorted(_stored(settings).items(), key=lambda item: -item[1].used)
     ]
     if as_json:
@@ -65,41 +59,57 @@ def forget(
     everything: Annotated[bool, typer.Option("--all", help="Forget every profile.")] = False,
 ) -> None:
     """Delete profiles. A running daemon follows within seconds."""
+    from phased.profiles.store import thread_of
+
     if bool(names) == everything:
         raise PhasedError("name the programs to forget, or give --all.")
     stored, chosen = _stored(settings), set()
     for name in names or ():
-        if not (found := {path for path, one in stored.items() if _is_named(one, name)}):
-            raise PhasedError(
-                f"no profile is of {printable(name)}.", f"See `phased profiles list`."
-            )
+        if not (found := {path for path, one in stored.items() if _is_named(thread_of(one), name)}):
+            raise PhasedError(f"no profile is of {printable(name)}.", "See `phased profiles list`.")
         chosen |= found
     for path in stored if everything else chosen:
         path.unlink(missing_ok=True)
+    for directory in _directories(settings) if everything else ():
+        (directory / "baselines.json").unlink(missing_ok=True)
     count = len(stored if everything else chosen)
     print(f"{count} profile{'s' * (count != 1)} forgotten.")
 
 
-def _is_named(profile: "Profile", name: str) -> bool:
-    program = profile.key.program
+def _describe(profile: "Stored") -> dict[str, Any]:
+    from phased.forecast.profiles import Key, Profile
+
+    if isinstance(profile, Profile):
+        key, samples, run = profile.key, profile.samples, profile.run()
+        length = run.length if run else 0
+    else:
+        key = Key(profile.program, profile.thread, "code phases", 1, 0)
+        samples = sum(len(state.symbols) for state in profile.states)
+        length = max((len(history) - 1 for history in profile.histories), default=1)
+    uses = {"uses": profile.uses, "used": profile.used}
+    return {**key._asdict(), **uses, "samples": samples, "run": length}
+
+
+def _is_named(thread: "Thread", name: str) -> bool:
+    program = thread.program
     label = program.rpartition("@")[0]
-    names = (program, program[:-10], label, *label.split(), profile.key.thread, profile.process)
+    names = (program, program[:-10], label, *label.split(), thread.comm, thread.process)
     return any(name == one or fnmatch.fnmatchcase(one, name) for one in names)
 
 
 def _directories(settings: Settings) -> list[Path]:
     """For root, the service's too."""
-    from phased.profiles import store
+    from phased.profiles import folder
 
     if settings.profiles is None:
         raise PhasedError("profiles are off.", "Name their folder with --profiles DIR.")
     if isinstance(settings.profiles, Path):
         return [settings.profiles]
-    service = [store.SERVICE_DIRECTORY] * (os.geteuid() == 0)
-    return list(dict.fromkeys([store.default_directory(), *service]))
+    service = [folder.SERVICE_DIRECTORY] * (os.geteuid() == 0)
+    return list(dict.fromkeys([folder.default_directory(), *service]))
 
 
-def _stored(settings: Settings) -> "dict[Path, Profile]":
+def _stored(settings: Settings) -> "dict[Path, Stored]":
     from phased.profiles import store
 
     found = {}

@@ -127,7 +127,7 @@ def _check(settings: Settings, held: int | None) -> None:
         "--pid" if settings.pid else "a command": settings.pid or held,
     }
     if len(given := [name for name, value in targets.items() if value]) > 1:
-        raise PhasedError(f"{' and '.join(given)} cannot be combined.", f"Choose one.")
+        raise PhasedError(f"{' and '.join(given)} cannot be combined.", "Choose one.")
     if settings.replay and (settings.include or settings.exclude):
         raise PhasedError("include and exclude choose among live threads, not those of a replay.")
     if settings.replay and "cpu" in settings.series:
@@ -157,7 +157,7 @@ def _is_per_cpu(settings: Settings) -> bool:
     need = "a cgroup" if settings.cgroup else "a CPU" if "cpu" in settings.series else ""
     if settings.sampler == "per-thread":
         if need:
-            raise PhasedError(f"the per-thread sampler cannot watch {need}.", f"Leave out sampler.")
+            raise PhasedError(f"the per-thread sampler cannot watch {need}.", "Leave out sampler.")
         return False
     allowed = probe.may_watch_machine()
     if not allowed and (need or settings.sampler == "per-cpu"):

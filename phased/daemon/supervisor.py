@@ -1,4 +1,4 @@
-"""Keeps the classification worker running, and carries pids to it and classes back."""
+"""Keeps the worker running: carries busy processes to it, and classes and code phases back."""
 
 import asyncio
 import contextlib
@@ -13,9 +13,12 @@ from typing import Protocol
 
 import msgspec
 
+from phased.daemon.code_phases import CodePhases, profile_directory
 from phased.perf.procfs import Proc
 from phased.publish.messages import VERSION, Unclassified, Workload
-from phased.workload.live.protocol import MAX_BUSIEST, Verdict
+from phased.settings import Settings
+from phased.sources.base import Source
+from phased.workload.live.protocol import MAX_BUSIEST, Follow, PhaseChange, Target, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +26,13 @@ log = logging.getLogger(__name__)
 _HEAD_START = 0.2  # for the first forecast, before the worker competes for a CPU
 _POLL_BUSY, _POLL_IDLE = 0.25, 3.0
 _POLL_CHURN, _CHURN_LASTS = 0.05, 2.0  # while short processes come and go, as in a build
+_POLL_THREADS = 0.1
+_TO_SAVE = 1.0  # for a worker that is asked to end
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.5, 60.0
 
 _MAX_CLASSES = 1024
 _CHECKED_AT_ONCE = 24  # classified processes looked up in /proc: under a millisecond
+_decode = msgspec.json.Decoder(Verdict | PhaseChange).decode
 
 
 class Processes(Protocol):
@@ -44,8 +50,14 @@ class Supervisor:
     """
 
     def __init__(
-        self, models: Path | None, processes: Processes, active: asyncio.Event | None = None
+        self,
+        models: Path | None,
+        processes: Processes,
+        active: asyncio.Event | None = None,
+        classify: bool = True,
+        code_phases: CodePhases | None = None,
     ) -> None:
+        self._classify, self.code_phases = classify, code_phases
         self.restarts = 0
         self.pid: int | None = None  # the worker's
         self.classes: dict[int, Workload] = {}  # by pid, least recently confirmed first
@@ -60,6 +72,21 @@ class Supervisor:
         self._command = [sys.executable, "-P", "-m", "phased.workload.live.worker"]
         if models is not None:
             self._command.append(str(models.absolute()))
+
+    @classmethod
+    def of(
+        cls, settings: Settings, source: Source, active: asyncio.Event, has_command: bool
+    ) -> "Supervisor | None":
+        """None if the settings leave the worker nothing to do."""
+        follow = settings.code_phases
+        if follow is None:
+            follow = settings.classify and bool(settings.pid or settings.cgroup or has_command)
+        if settings.replay or not (settings.classify or follow):
+            return None
+        phases = None
+        if follow:
+            phases = CodePhases(source.batch, profile_directory(settings), settings.profile_limit)
+        return cls(settings.models, source, active, settings.classify, phases)
 
     @property
     def up(self) -> bool:
@@ -93,19 +120,54 @@ class Supervisor:
         except OSError as error:
             return f"could not start ({error.strerror})"
         self.pid = worker.pid
-        feeding = asyncio.create_task(self._feed(worker))
+        feeds = [asyncio.create_task(self._feed(worker))] if self._classify else []
+        if self.code_phases:
+            feeds.append(asyncio.create_task(self._feed_threads(worker, self.code_phases)))
         try:
             await self._listen(worker)
         except (ValueError, msgspec.DecodeError):
             return "sent an unreadable line"
         finally:
             self.pid = None
-            feeding.cancel()
-            with contextlib.suppress(ProcessLookupError):
-                worker.kill()  # it holds nothing that is worth a gentler end
-            await worker.communicate()
+            for feed in feeds:
+                feed.cancel()
+            await self._end(worker)
         status = await worker.wait()
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    async def _end(self, worker: Process) -> None:
+        """Only code phases are worth a gentle end, in which they are saved."""
+        assert worker.stdin
+        try:
+            if self.code_phases:
+                self.code_phases.end_all()
+                worker.stdin.close()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(worker.wait(), _TO_SAVE)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                worker.kill()
+            await worker.communicate()
+
+    async def _feed_threads(self, worker: Process, phases: CodePhases) -> None:
+        assert worker.stdin
+        sent: list[Target] = []
+        directory = os.fsencode(phases.profiles) if phases.profiles else None
+        while not worker.stdin.is_closing():
+            threads = [one for one in phases.busy.look() if one.pid != worker.pid]
+            if threads != sent and not worker.stdin.transport.get_write_buffer_size():
+                request = Follow(sent := threads, directory, phases.profile_limit)
+                worker.stdin.write(msgspec.json.encode(request) + b"\n")
+            await self._rest(_POLL_THREADS, busy=False)
+
+    async def _rest(self, seconds: float, busy: bool) -> None:
+        """For longer while nothing is busy."""
+        if busy or not self._active or self._active.is_set():
+            await asyncio.sleep(seconds)
+            return
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_IDLE):
+                await self._active.wait()
 
     async def _feed(self, worker: Process) -> None:
         assert worker.stdin
@@ -120,17 +182,17 @@ class Supervisor:
                 worker.stdin.write(msgspec.json.encode(pids) + b"\n")
                 sent = set(pids)
             self._forget_gone()
-            if pids or not self._active or self._active.is_set():
-                await asyncio.sleep(_POLL_CHURN if time.monotonic() < churn_ends else _POLL_BUSY)
-                continue
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_IDLE):
-                    await self._active.wait()
+            churning = time.monotonic() < churn_ends
+            await self._rest(_POLL_CHURN if churning else _POLL_BUSY, busy=bool(pids))
 
     async def _listen(self, worker: Process) -> None:
         assert worker.stdout
         async for line in worker.stdout:
-            self._accept(msgspec.json.decode(line, type=Verdict))
+            answer = _decode(line)
+            if isinstance(answer, Verdict):
+                self._accept(answer)
+            elif self.code_phases:
+                self.code_phases.accept(answer)
         await worker.wait()
 
     def _accept(self, verdict: Verdict) -> None:

@@ -131,7 +131,7 @@ def encode(name: str, core: CoreType, sysfs: Path = SYSFS) -> Code | None:
         return Code(core.pmu or abi.TYPE_RAW, int(name[1:], 16))
     if parse_event(name).scope or re.fullmatch(r"[^/]+/[^/]+/.+", name):
         raise PhasedError(
-            f"cannot count {name}: modifiers such as :u are not supported.", f"Omit it."
+            f"cannot count {name}: modifiers such as :u are not supported.", "Omit it."
         )
     if match := re.fullmatch(r"([\w-]+)/([^/]+)/", name):
         return _encode_on(match[1], match[2], core, sysfs)

@@ -80,7 +80,7 @@ def _prove(counters: Counters, cpu_wide: bool) -> Counters:
     names = ", ".join(counters.events)
     if len(counters.events) > MAX_EVENTS:
         raise PhasedError(
-            f"cannot count {names}: the limit is {MAX_EVENTS}.", f"Ask for fewer metrics."
+            f"cannot count {names}: the limit is {MAX_EVENTS}.", "Ask for fewer metrics."
         )
     doubtful = {
         name

@@ -1,22 +1,16 @@
 """A profile's file, version 1: a line with the version, one of JSON, its memory, and a CRC-32."""
 
-import hashlib
-import zlib
 from typing import Annotated
 
 import msgspec
 
 from phased.errors import PhasedError
 from phased.forecast.profiles import Key, Profile
+from phased.profiles import folder
 
 SUFFIX = ".profile"
-LARGEST = 1 << 20  # bytes
 _MAGIC, _VERSION = b"phased profile ", 1
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
-
-
-class LaterFormat(PhasedError):
-    """Not damage: a later release may yet read it."""
 
 
 class _Header(msgspec.Struct):
@@ -33,8 +27,7 @@ class _Header(msgspec.Struct):
 
 
 def name_of(key: Key) -> str:
-    """A process's own text never reaches a path."""
-    return hashlib.blake2b(msgspec.json.encode(key), digest_size=12).hexdigest() + SUFFIX
+    return folder.stem(key) + SUFFIX
 
 
 def encode(profile: Profile) -> bytes:
@@ -43,16 +36,8 @@ def encode(profile: Profile) -> bytes:
     return b"%s%d\n%s\n%s" % (_MAGIC, _VERSION, msgspec.json.encode(header), p.save())
 
 
-def seal(data: bytes) -> bytes:
-    return data + zlib.crc32(data).to_bytes(4, "little")
-
-
 def decode(data: bytes) -> Profile:
-    first, head, memory = [*data[:-4].split(b"\n", 2), b"", b""][:3]
-    if not first.startswith(_MAGIC) or seal(data[:-4]) != data:
-        raise PhasedError("it is damaged")
-    if first != b"%s%d" % (_MAGIC, _VERSION):
-        raise LaterFormat("it is in a later format")
+    head, _, memory = folder.unseal(data, _MAGIC, _VERSION).partition(b"\n")
     try:
         h = msgspec.json.decode(head, type=_Header)
         key = Key(h.program, h.thread, h.series, h.horizon, h.channels)

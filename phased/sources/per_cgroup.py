@@ -26,7 +26,7 @@ def find_cgroups(given: Sequence[Path]) -> list[Path]:
         places = [path, *(root / str(path).lstrip("/") for root in _ROOTS)]
         place = next((place for place in places if (place / "cgroup.procs").exists()), None)
         if place is None:
-            raise PhasedError(f"there is no cgroup {path}.", f"`systemd-cgls` lists them.")
+            raise PhasedError(f"there is no cgroup {path}.", "`systemd-cgls` lists them.")
         found.add(place.resolve())
     return sorted(path for path in found if found.isdisjoint(path.parents))
 

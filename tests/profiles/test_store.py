@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from phased.errors import PhasedError
-from phased.profiles import file
-from phased.profiles.store import Store, default_directory
+from phased.profiles import file, folder
+from phased.profiles.folder import default_directory
+from phased.profiles.store import Store
 from tests.forecast.test_profiles import Machine, stages
 
 VERSION_1 = Path(__file__).with_name("version-1")  # never to be rewritten
@@ -42,8 +43,8 @@ def test_version_1_opens_and_still_helps(tmp_path):
         lambda data: b"",
         lambda data: data[: len(data) // 2],
         lambda data: data[:500] + bytes(8) + data[508:],
-        lambda data: file.seal(data[:-9]),
-        lambda data: file.seal(data[:-4].replace(b'"horizon":1', b'"horizon":0')),
+        lambda data: folder.seal(data[:-9]),
+        lambda data: folder.seal(data[:-4].replace(b'"horizon":1', b'"horizon":0')),
     ],
 )
 def test_a_damaged_one_is_set_aside_with_one_line(tmp_path, caplog, damage):
@@ -57,7 +58,7 @@ def test_a_damaged_one_is_set_aside_with_one_line(tmp_path, caplog, damage):
 
 def test_a_later_format_and_other_files_are_left_alone(tmp_path):
     later = tmp_path / f"{'0' * 24}.profile"
-    later.write_bytes(file.seal(b"phased profile 2\n{}\n"))
+    later.write_bytes(folder.seal(b"phased profile 2\n{}\n"))
     (tmp_path / "my.profile").write_text("x" * 500_000)
     live(tmp_path, "a", limit=100_000)
     assert (later.exists(), len(list(tmp_path.iterdir()))) == (True, 3)
@@ -71,7 +72,7 @@ def test_the_folder_stays_within_the_limit(tmp_path):
 
 def test_what_is_excluded_since_is_deleted(tmp_path):
     live(tmp_path, "a", "b")
-    live(tmp_path, admits=lambda profile: profile.key.program != "a")
+    live(tmp_path, admits=lambda thread: thread.program != "a")
     assert [file.decode(path.read_bytes()).key.program for path in tmp_path.iterdir()] == ["b"]
 
 
@@ -83,9 +84,9 @@ def test_a_failure_to_write_is_said_once_and_loses_nothing(tmp_path, monkeypatch
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(
-        file,
+        folder,
         "seal",
-        lambda data, seal=file.seal: (
+        lambda data, seal=folder.seal: (
             seal(data) if b'"uses":1' in data and b'"a"' in data else full(data)
         ),
     )

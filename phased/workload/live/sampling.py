@@ -10,6 +10,9 @@ from phased.perf.ring import Ring
 from phased.workload.models.features import LIVE_RATE
 
 ANY = -1  # thread or CPU
+WITH_EXECS = Flag.COMM | Flag.COMM_EXEC
+_SAMPLE_REGS_USER, _EXCLUDE_IDLE = 1 << 12, 1 << 7
+_POINTER_REGISTER = {"x86_64": 8, "aarch64": 32}  # in <asm/perf_regs.h>
 _RECORD = 32  # bytes: the header, the pointer, pid and tid, the time
 
 
@@ -22,16 +25,32 @@ class CodeSample(NamedTuple):
     pointer: int
 
 
-def open_timer(tid: int, cpu: int = ANY, flags: int = 0, wake_after: int = 0) -> int:
-    """Samples a thread or a CPU in user space. It is readable after each `wake_after` samples."""
+def open_timer(
+    tid: int,
+    cpu: int = ANY,
+    flags: int = 0,
+    wake_after: int = 0,
+    period_ns: int = 10**9 // LIVE_RATE,
+    in_kernel: bool = False,
+) -> int:
+    """Samples a thread or a CPU in user space. It is readable after each `wake_after` samples.
+
+    With `in_kernel`, time in the kernel counts too, for the code that entered it.
+    """
     attr = abi.Attr(
         type=abi.TYPE_SOFTWARE,
         config=abi.SW_CPU_CLOCK if tid == ANY else abi.SW_TASK_CLOCK,
-        sample_period=10**9 // LIVE_RATE,
+        sample_period=period_ns,
         sample_type=Sample.IP | Sample.TID | Sample.TIME,
-        flags=flags | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.WATERMARK,
+        flags=flags | Flag.EXCLUDE_HV | Flag.WATERMARK,
         wakeup_watermark=max(0, wake_after * _RECORD - 1),
     )
+    if in_kernel:
+        attr.sample_type |= _SAMPLE_REGS_USER
+        attr.sample_regs_user = 1 << _POINTER_REGISTER.get(os.uname().machine, 0)
+        attr.flags |= _EXCLUDE_IDLE
+    else:
+        attr.flags |= Flag.EXCLUDE_KERNEL
     return abi.open_event(attr, tid=tid, cpu=cpu)
 
 
@@ -47,6 +66,7 @@ class SampleRing:
             os.close(fd)
             raise
         self._ring = Ring(self._memory)
+        self._execs: set[int] = set()
 
     def read(self) -> list[CodeSample]:
         """The samples since the last call. Lost ones only make a window span more time."""
@@ -55,8 +75,17 @@ class SampleRing:
         while ring.advance():
             if ring.kind == Record.SAMPLE:
                 ids = ring.word(2)
-                samples.append(CodeSample(ids & 0xFFFFFFFF, ids >> 32, ring.word(3), ring.word(1)))
+                # Any registers come last: their ABI, 0 for a kernel thread, then the pointer.
+                pointer = ring.word(1 if ring.length == _RECORD // 8 else ring.length - 1)
+                samples.append(CodeSample(ids & 0xFFFFFFFF, ids >> 32, ring.word(3), pointer))
+            elif ring.kind == Record.COMM and ring.misc & abi.MISC_COMM_EXEC:
+                self._execs.add(ring.word(1) & 0xFFFFFFFF)
         return samples
+
+    def take_execs(self) -> set[int]:
+        """The pids that have called exec, if the timer was opened WITH_EXECS."""
+        execs, self._execs = self._execs, set()
+        return execs
 
     def close(self) -> None:
         del self._ring  # its view would keep the memory mapped, and that the event alive

@@ -1,49 +1,87 @@
 """The worker: `python -m phased.workload.live.worker [MODELS]`, started by the daemon."""
 
 import ctypes
+import math
 import os
 import select
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from phased import logs
 from phased.perf import privileges
+from phased.workload.live.protocol import Follow
 from phased.workload.live.watcher import Watcher
 from phased.workload.models.store import Store
+
+if TYPE_CHECKING:
+    from phased.workload.phases.follower import Follower
 
 _NICENESS = 10
 _REVIEW = 1.0  # seconds between looks at busy processes and at the models
 _PR_SET_PDEATHSIG = 1
+_decode = msgspec.json.Decoder(list[int] | Follow).decode
 
 
-def serve(store: Store, requests: int, verdicts: int) -> None:
-    """Answer on one descriptor what is asked on the other, until that is closed."""
-    with select.epoll() as poller:
+class Worker:
+    """Answers on one descriptor what is asked on the other, until that is closed."""
+
+    def __init__(self, store: Store, poller: select.epoll, requests: int, answers: int) -> None:
         poller.register(requests, select.EPOLLIN)
-        watcher = Watcher(store, poller)
-        busiest: list[int] = []
-        unread, review = b"", 0.0
+        self._poller, self._requests, self._answers = poller, requests, answers
+        self._watcher = Watcher(store, poller)
+        self._follower: Follower | None = None
+        self._busiest: list[int] = []
+        self._unread = b""
+        self._review = math.inf
+
+    def serve(self) -> None:
         while True:
-            ready = dict(poller.poll(max(0, review - time.monotonic()) if busiest else None))
-            if requests in ready:
-                if not (data := os.read(requests, 1 << 16)):
-                    return
-                *lines, unread = (unread + data).split(b"\n")
-                if lines:
-                    busiest = msgspec.json.decode(lines[-1], type=list[int])
+            pause = self._follower.pause if self._follower else math.inf
+            pause = min(pause, max(0, self._review - time.monotonic()))
+            ready = dict(self._poller.poll(pause if pause < math.inf else None))
+            if ready.pop(self._requests, 0) and not self._read():
+                break
+            if self._follower:
+                self._send(self._follower.poll())
             ended = [fd for fd, events in ready.items() if events & select.EPOLLHUP]
-            found = list(watcher.collect(ended))
+            if ready:
+                self._send(self._watcher.collect(ended))
             # Anything but samples calls for a plan: a new list, a thread that ended, the time.
-            if requests in ready or ended or time.monotonic() >= review:
-                watcher.plan(busiest)
-                found += watcher.collect(())
-                review = time.monotonic() + _REVIEW
-            for verdict in found:
-                os.write(verdicts, msgspec.json.encode(verdict) + b"\n")
+            if ended or time.monotonic() >= self._review:
+                self._watcher.plan(self._busiest)
+                self._send(self._watcher.collect(()))
+                self._review = time.monotonic() + _REVIEW if self._busiest else math.inf
+        if self._follower:
+            self._send(self._follower.close())
+
+    def _read(self) -> bool:
+        data = os.read(self._requests, 1 << 16)
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for request in map(_decode, lines):
+            if isinstance(request, Follow):
+                self._follow(request)
+            else:
+                self._busiest, self._review = request, 0
+        return bool(data)
+
+    def _follow(self, request: Follow) -> None:
+        if not self._follower:
+            from phased.workload.phases.follower import Follower
+            from phased.workload.phases.library import Library
+
+            directory = Path(os.fsdecode(request.profiles)) if request.profiles else None
+            self._follower = Follower(Library(directory, request.profile_limit))
+        self._follower.follow(request.threads)
+
+    def _send(self, answers: Iterable[msgspec.Struct]) -> None:
+        for answer in answers:
+            os.write(self._answers, msgspec.json.encode(answer) + b"\n")
 
 
 def main() -> None:
@@ -53,7 +91,8 @@ def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.nice(_NICENESS)
     logs.start()
-    serve(Store(*map(Path, sys.argv[1:])), sys.stdin.fileno(), sys.stdout.fileno())
+    store = Store(*map(Path, sys.argv[1:]))
+    Worker(store, select.epoll(), sys.stdin.fileno(), sys.stdout.fileno()).serve()
 
 
 if __name__ == "__main__":

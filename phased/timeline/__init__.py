@@ -1,0 +1,1 @@
+"""What `phased phases` shows: the code phases of one program, from start to end."""

@@ -1,0 +1,214 @@
+"""One thread's way through its program's phases, decided from its samples so far. No I/O.
+
+The phases are the states of an ergodic HMM whose transition probabilities are the SMM's forecast:
+a change that is expected needs a few samples, and any other a tenth of a second. Where no state
+fits two windows in a row, a new one is founded.
+"""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from phased.workload.phases import sequence
+from phased.workload.phases.emission import Histogram, advance
+from phased.workload.phases.program import MAX_STATES, WAITING, PhaseState, ProgramPhases
+from phased.workload.phases.sequence import START, Run, RunForecast
+
+PERIOD_NS = 2_000_000  # of CPU time between samples
+PAUSE_NS = 150_000_000  # without a sample, after which a thread is waiting
+
+# In samples.
+_WINDOW = 45
+_STRIDE = 15  # between looks at the last two windows
+_UNDECIDED = 5 * _WINDOW  # the newest, which no state learns until they are surely its own
+_EXPECTED_COST, _UNEXPECTED_COST = 6, 50  # of a transition, in samples that all speak for it
+
+_ALIKE = 0.3  # the distance between two windows of one new phase
+_DUE = 0.7  # of a run's forecast length, from which its end is expected
+_GENERATED = 0.15  # the share of a state's samples from which a compiler may move it
+_BLIP_NS = 60_000_000  # a shorter run is left out of the history
+
+
+class Segment(NamedTuple):
+    """A stay in one phase. It lasts until the next one starts."""
+
+    phase: int
+    start_ns: int
+    forecast: RunForecast | None
+
+
+class Tracker:
+    def __init__(self, program: ProgramPhases) -> None:
+        self.program = program
+        self.segment: Segment | None = None
+        self._state: PhaseState | None = (
+            None  # None until the first samples, or those after a pause
+        )
+        self._history = [Run(START, 0)]  # ends in the present run, whose length is not yet known
+        self._opening = self._forecast()
+        self._copies: list[PhaseState] = []  # founded as recompiled code
+        self._symbols, self._times = array("i"), array("q")  # the undecided samples
+        self._newest_ns = 0
+        self._unchecked = 0  # samples since the last look at the windows
+        self._misfits = 0  # samples since a window last fitted
+        self._reset_paths()
+
+    def add(self, times: Sequence[int], symbols: Sequence[int]) -> Iterator[Segment]:
+        """Take the next few samples, and yield the segments that they reveal."""
+        first = 0
+        for at, time_ns in enumerate(times):
+            if (
+                time_ns - (times[at - 1] if at else self._newest_ns) > PAUSE_NS
+                or at - first == _STRIDE
+            ):
+                yield from self._take(times[first:at], symbols[first:at])
+                yield from self.idle_until(time_ns)
+                first = at
+        yield from self._take(times[first:], symbols[first:])
+
+    def idle_until(self, now_ns: int) -> Iterator[Segment]:
+        """There has been no sample since the last one."""
+        if self._times and now_ns - self._newest_ns > PAUSE_NS:
+            self.interrupt()
+            if self.segment:
+                yield from self._begin(WAITING, self._newest_ns)
+
+    def interrupt(self) -> None:
+        """The next samples may be of any phase."""
+        self._settle(len(self._times))
+        self._state, self._misfits = None, 0
+
+    def _take(self, times: Sequence[int], symbols: Sequence[int]) -> Iterator[Segment]:
+        if not times:
+            return
+        new = array("i", symbols)
+        self._times.extend(times)
+        self._symbols.extend(new)
+        self._newest_ns = times[-1]
+        self._unchecked += len(new)
+        if self._state:
+            advance(self.program.histograms, self._state.histogram, new, self._leads, self._spans)
+        if change := self._follow_paths() or self._check_windows():
+            yield from self._enter(*change)
+        elif len(self._times) >= _UNDECIDED + _WINDOW:
+            self._settle(_WINDOW)
+
+    def _follow_paths(self) -> tuple[PhaseState, int] | None:
+        """A known state that has taken over, and the number of its samples."""
+        states, count = self.program.states, len(self._times)
+        if not self._state:
+            state, distance = self._nearest(self._symbols)
+            taken = state and distance < state.reach and count >= 2 * self._cost(state)
+            return (state, count) if state and taken else None
+        if (lead := max(self._leads)) < _EXPECTED_COST:
+            return None
+        slot = self._leads.index(lead)
+        state, span = states[slot], min(self._spans[slot], count)
+        if (
+            lead >= self._cost(state)
+            and state.histogram.distance(self._symbols[-span:]) < state.reach
+        ):
+            return state, span
+        return None
+
+    def _check_windows(self) -> tuple[PhaseState, int] | None:
+        """The state that has taken over, maybe a new one, if the present one no longer fits."""
+        if self._unchecked < _STRIDE or len(self._times) < _WINDOW:
+            return None
+        present, unchecked, self._unchecked = self._state, self._unchecked, 0
+        newer, older = self._symbols[-_WINDOW:], self._symbols[-2 * _WINDOW : -_WINDOW]
+        if present and present.histogram.distance(newer) < present.reach:
+            self._misfits = 0
+            return None
+        self._misfits += unchecked
+        if len(older) < _WINDOW or (present and present.histogram.distance(older) < present.reach):
+            return None
+        restless = self._misfits >= _UNDECIDED - _WINDOW  # then that is what this phase is like
+        if not restless and Histogram(older).distance(newer) > _ALIKE:
+            return None
+        symbols = self._symbols[-self._misfits :] if restless else older + newer
+        state, distance = self._nearest(symbols)
+        known = state if state and distance < state.reach else None
+        if known and known is present:
+            return None
+        histogram = known.histogram if known else Histogram(symbols)
+        span = len(self._times)
+        if present:
+            span = max(histogram.takes_over(present.histogram, self._symbols), _WINDOW)
+        if not known:
+            phase = self._recompiled(histogram, self._times[-span])
+            known = self.program.found(histogram, phase)
+            self._copies = [*self._copies, known][-MAX_STATES:] if phase else self._copies
+        return known, span
+
+    def _nearest(self, symbols: "array[int]") -> tuple[PhaseState | None, float]:
+        distances = {state: state.histogram.distance(symbols) for state in self.program.states}
+        return min(distances.items(), key=lambda pair: pair[1], default=(None, 1.0))
+
+    def _cost(self, state: PhaseState) -> float:
+        expected = self.segment.forecast if self.segment else self._opening
+        probability = expected.probabilities.get(state.phase, 0) if expected else 0
+        if not self._is_due(self._newest_ns):
+            probability = 0
+        return _UNEXPECTED_COST + probability * (_EXPECTED_COST - _UNEXPECTED_COST)
+
+    def _is_due(self, time_ns: int) -> bool:
+        if not (self.segment and self.segment.forecast):
+            return True
+        return time_ns - self.segment.start_ns >= _DUE * self.segment.forecast.length_ns
+
+    def _recompiled(self, histogram: Histogram, start_ns: int) -> int | None:
+        """The phase that new code belongs to, if it was generated where that phase's should run."""
+        expected = self.segment.forecast if self.segment else self._opening
+        if not expected or histogram.generated < _GENERATED:
+            return None
+        phase = expected.next if not self.segment or self._is_due(start_ns) else self.segment.phase
+        # What has followed just once in this run may well be one of several successors.
+        if expected.support < 2 and any(run.phase == expected.next for run in self._history):
+            return None
+        own = (state for state in self.program.states if state.phase == phase)
+        return phase if any(state.histogram.generated >= _GENERATED for state in own) else None
+
+    def _enter(self, state: PhaseState, span: int) -> Iterator[Segment]:
+        self._settle(len(self._times) - span)
+        self.program.enter(state)
+        # Code that runs again was not replaced, so what was taken for its copy is another phase.
+        for copy in self._copies:
+            if copy.phase == state.phase and copy.founded > state.founded:
+                copy.phase = self.program.free_number()
+        self._state, self._misfits = state, 0
+        self._reset_paths()
+        yield from self._begin(state.phase, self._times[0] - PERIOD_NS // 2)
+
+    def _begin(self, phase: int, start_ns: int) -> Iterator[Segment]:
+        history, before = self._history, self.segment
+        if before:
+            if phase == before.phase:
+                return
+            start_ns = max(start_ns, before.start_ns + 1)
+            history[-1] = Run(before.phase, history[-1].length_ns + start_ns - before.start_ns)
+            if history[-1].length_ns < _BLIP_NS:
+                blip = history.pop()
+                history[-1] = Run(history[-1].phase, history[-1].length_ns + blip.length_ns)
+        if phase != history[-1].phase:
+            self.program.extend(history, Run(phase, 0))
+        if expected := self._forecast():  # less what had passed before a blip
+            expected = expected._replace(
+                length_ns=max(expected.length_ns - history[-1].length_ns, 0)
+            )
+        self.segment = Segment(phase, start_ns, expected)
+        yield self.segment
+
+    def _forecast(self) -> RunForecast | None:
+        return sequence.forecast([run.phase for run in self._history], self.program.histories)
+
+    def _settle(self, count: int) -> None:
+        """The oldest undecided samples were the present state's."""
+        if state := self._state:
+            for first in range(0, count - _WINDOW + 1, _WINDOW):
+                state.note(state.histogram.distance(self._symbols[first : first + _WINDOW]))
+            state.histogram.add(self._symbols[:count])
+        del self._symbols[:count], self._times[:count]
+
+    def _reset_paths(self) -> None:
+        self._leads, self._spans = array("d", [0] * MAX_STATES), array("q", [0] * MAX_STATES)
