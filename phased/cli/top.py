@@ -21,7 +21,9 @@ _SAMPLING = (
     "predictors",
     "max",
     "horizon",
+    "ahead",
     "classify",
+    "code_phases",
     "models",
 )
 
@@ -45,7 +47,7 @@ def top(
     def given(name: str) -> bool:
         return context.params[name] not in (None, (), [])
 
-    own = [f"--{name}" for name in (*_TARGETS, *_SAMPLING) if given(name)]
+    own = [f"--{name.replace('_', '-')}" for name in (*_TARGETS, *_SAMPLING) if given(name)]
     own += ["a command"] * bool(command)
     # A broker in the file is where the service publishes, not a wish to watch the service.
     remote = settings.mqtt and (given("mqtt") or (os.environ.get("PHASED_MQTT") and not own))

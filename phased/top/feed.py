@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from phased.errors import printable
-from phased.publish.messages import Forecasts, Status, Workload
+from phased.publish.messages import CodePhase, Forecasts, Status, Unclassified, Workload
 from phased.top.board import Board, Track
 from phased.top.protocol import Frame, Query, State
 
@@ -25,6 +25,9 @@ class Feed(ABC):
         self.daemon: Status | None = None
         self.boards: dict[str, Board] = {}  # by metric
         self.classes: dict[int, Workload] = {}  # by pid
+        self.unclassified: dict[int, Unclassified] = {}
+        self.code_phases: dict[int, CodePhase] = {}  # by tid
+        self._clock_offset_ns = 0  # of the daemon's clock from our monotonic one
         self.paused = False
         self._swept = time.monotonic()
 
@@ -46,6 +49,7 @@ class Feed(ABC):
         self._swept = time.monotonic()
 
     def add(self, message: Forecasts) -> None:
+        self._clock_offset_ns = message.time_ns - time.monotonic_ns()
         if board := self.boards.get(message.metric):
             if self.paused:
                 board.interrupt(message.ended)
@@ -67,6 +71,7 @@ class Feed(ABC):
     async def answer(self, query: Query) -> Frame:
         self.paused = query.paused
         frame = Frame(self.watching, self.state(), self.remote, self.daemon)
+        frame.now_ns = time.monotonic_ns() + self._clock_offset_ns
         if not (self.daemon and self.boards) or query.choosing:
             return frame
         first = min(self.boards, key=lambda metric: not self.boards[metric].tracks)  # with samples
@@ -86,7 +91,10 @@ class Feed(ABC):
             if not number % (_SLICE // 2):
                 await asyncio.sleep(0)
             if board.tracks.get(track.key) is track:
-                frame.rows.append(board.row(track, self._class(track), query.samples))
+                frame.rows.append(row := board.row(track, self._class(track), query.samples))
+                pid, tid, _ = track.key
+                row.code_phase = self.code_phases.get(tid)
+                row.reason = self.unclassified[pid].reason if pid in self.unclassified else ""
         return frame
 
     def _class(self, track: Track) -> Workload | None:

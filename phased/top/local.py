@@ -92,8 +92,11 @@ class Local(Feed):
 
     async def _run(self) -> None:
         classifying = None
-        if self._settings.classify and not self._settings.replay:
-            classifying = self._tasks.create_task(self._classify())
+        settings, source, active = self._settings, self._sampling.source, self._pipeline.active
+        if supervisor := Supervisor.of(settings, source, active, self._command is not None):
+            self.classes, self.unclassified = supervisor.classes, supervisor.unclassified
+            self.code_phases = supervisor.code_phases.present if supervisor.code_phases else {}
+            classifying = self._tasks.create_task(supervisor.run())
         try:
             await self._pipeline.run()
             end = self._ending()
@@ -103,11 +106,6 @@ class Local(Feed):
             classifying.cancel()
         self.sweep()
         self._end = end
-
-    async def _classify(self) -> None:
-        supervisor = Supervisor(self._settings.models, self._sampling.source, self._pipeline.active)
-        self.classes = supervisor.classes
-        await supervisor.run()
 
     def _ending(self) -> State:
         status = (self._command.status or 0) if self._command else 0

@@ -18,6 +18,7 @@ THREAD_LINES = 2
 _BOLD, _DIM, _REVERSE = Style(bold=True), Style(dim=True), Style(reverse=True)
 _OBSERVED, _FORECAST = Style(color="cyan"), Style(color="yellow")
 _CLASS, _BEST = Style(color="magenta"), Style(color="green", bold=True)
+_CODE = Style(color="blue", bold=True)
 _CURSOR = Style(color="cyan", bold=True, reverse=True)
 _LEVELS = {
     "good": Style(color="green", bold=True),
@@ -43,7 +44,14 @@ FORECAST    under each sample what had been forecast for it, then the next one
 CPU         the share of one CPU that the thread has lately used
 PHASE       the next forecast's bin, from 0 to 19
 MEAN ERROR  absolute, over the thread's last 400 samples; the least is green
-CLASS       the program that the process's memory accesses resemble"""
+CLASS       the program whose pages of code the process runs in
+code 2→3    the thread's code phase, the next one, and the time until then"""
+_REASONS = {
+    "denied": "sampling it is not allowed",
+    "kernel": "it runs little code of its own",
+    "queued": "it waits for its turn",
+    "sampling": "it is being sampled",
+}
 
 
 def head(frame: Frame, query: Query, width: int) -> Iterator[Line]:
@@ -101,14 +109,14 @@ def threads(frame: Frame, cursor: int, width: int) -> Iterator[Line]:
         text = f"{ids:>7} {name:{_NAME}} {fit(chart, cells)} {figure:>5} {rate:>6}{errors}"
         yield [Segment(fit(text, width), _REVERSE)]
     for index, row in enumerate(frame.rows):
-        yield from _thread(row, predictors, top, cells, index == cursor)
+        yield from _thread(row, predictors, top, cells, index == cursor, frame.now_ns)
     if frame.metric and not frame.rows:
         why = "No thread matches the filter." if frame.threads else "No thread has run yet."
         yield [Segment(f"        {why}", _DIM)]
 
 
 def _thread(
-    row: Row, predictors: list[str], top: float, cells: int, chosen: bool
+    row: Row, predictors: list[str], top: float, cells: int, chosen: bool, now_ns: int
 ) -> Iterator[Line]:
     (pid, tid, name), newest = row.key, row.newest
     style = _CURSOR if chosen else _BOLD if row.rate >= 0.5 else _DIM
@@ -127,6 +135,7 @@ def _thread(
         Segment(fit(_label(row), _NAME), _CLASS),
         Segment(f" {sparkline(row.forecast, top, cells)} {number(newest.forecast)}", _FORECAST),
         Segment(f" {newest.phase:6}", _FORECAST),
+        Segment(fit(f"  {_code_phase(row, now_ns)}", 6 * len(predictors)), _CODE),
     ]
 
 
@@ -142,8 +151,10 @@ def detail(frame: Frame, width: int, height: int) -> Iterator[Line]:
     yield [Segment(fit(title, width), _REVERSE + _BOLD)]
 
     cells = width - _AXIS
-    lines = max((height - 5 - len(newest.predictors)) // 2, 1)
     top = ceiling(row.observed[-cells:], frame.scale.max)
+    notes = list(_notes(row, frame.now_ns, top, cells))
+    yield from notes
+    lines = max((height - 5 - len(notes) - len(newest.predictors)) // 2, 1)
     horizon = frame.daemon.horizon
     means = f", in means of {horizon}" if horizon > 1 else ""
     span = f"{number(newest.low).strip()} to {number(newest.high).strip()}"
@@ -158,6 +169,39 @@ def detail(frame: Frame, width: int, height: int) -> Iterator[Line]:
             mark = number(top) if index == 0 else "0" if index == lines - 1 else ""
             yield [Segment(f"{mark:>5}│", _DIM), Segment(text, style)]
     yield from _scores(row, frame.daemon.predictor, width)
+
+
+def _notes(row: Row, now_ns: int, top: float, cells: int) -> Iterator[Line]:
+    """What lies ahead of the next sample, and why there is no class."""
+    notes: list[tuple[str, Style]] = []
+    if present := row.code_phase:
+        text = f"code phase {present.code_phase} for {max(now_ns - present.start_ns, 0) / 1e9:.1f} s"
+        if expected := present.forecast:
+            when = _until(expected.end_ns, now_ns)
+            text += f", then {expected.next} ({expected.probability:.0%}) {when}"
+        notes.append((text, _CODE))
+    if path := row.newest.path:
+        notes.append((f"next {len(path)} samples: {sparkline(path, top, len(path))}", _FORECAST))
+        text = "no large move in sight"
+        if change := row.newest.change:
+            level, when = number(change.level).strip(), _count(change.samples, "sample")
+            text = f"a move to {level} in {when}: {change.probability:.0%} likely"
+        notes.append((text, _FORECAST))
+    if row.reason and not row.workload:
+        notes.append((f"no class yet: {_REASONS.get(row.reason, row.reason)}", _CLASS))
+    return ([Segment(" " * _AXIS + fit(text, cells), style)] for text, style in notes)
+
+
+def _code_phase(row: Row, now_ns: int) -> str:
+    if not (present := row.code_phase):
+        return ""
+    expected = present.forecast
+    then = f"→{expected.next} {_until(expected.end_ns, now_ns)}" if expected else ""
+    return f"code {present.code_phase}{then}"
+
+
+def _until(time_ns: int, now_ns: int) -> str:
+    return f"in {(time_ns - now_ns) / 1e9:.1f} s" if time_ns > now_ns else "overdue"
 
 
 def _scores(row: Row, headline: str, width: int) -> Iterator[Line]:

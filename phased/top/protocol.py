@@ -6,7 +6,7 @@ from typing import Literal, Self, TypeVar
 
 from msgspec import Struct, msgpack
 
-from phased.publish.messages import Scale, Status, ThreadForecast, Workload
+from phased.publish.messages import CodePhase, Scale, Status, ThreadForecast, Workload
 
 Key = tuple[int, int, str]  # pid, tid and name: a message does not tell an exec from a renaming
 SORTS = ("busy", "observed", "forecast", "error", "name", "class", "tid")
@@ -37,6 +37,8 @@ class Row(Struct):
     scored: int  # forecasts behind the next two
     errors: dict[str, float]  # mean absolute, by predictor
     coverage: float  # the share of outcomes that fell in their interval
+    code_phase: CodePhase | None = None
+    reason: str = ""  # why it has no class
 
 
 class State(Struct):
@@ -60,6 +62,7 @@ class Frame(Struct):
     rows: list[Row] = []
     hosts: list[Status] = []
     undecided: bool = False  # there are several hosts, and none is chosen
+    now_ns: int = 0  # by the daemon's clock
 
 
 class Failure(Struct):
