@@ -11,6 +11,8 @@ BUSY_NS = 2_000_000  # of CPU time in a sample, from which a thread's program ma
 # Time is counted like any other event, in nanoseconds.
 CPU_TIME = "task-clock"
 WALL_TIME = "wall-clock"
+READY_TIME = "ready-clock"  # running, or waiting for a CPU
+CLOCKS = (CPU_TIME, WALL_TIME, READY_TIME)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,9 @@ class Batch:
         self.cpu = np.zeros(capacity, np.int32)  # where the sample ended; -1 if unknown
         self.end_ns = np.zeros(capacity, np.int64)  # Unix time
         self.counts = np.zeros((capacity, len(self.events)))  # NaN is a gap, never a zero
+        # From a live source, and not recorded: what has become known since the last sample.
+        self.wait_ns = np.zeros(capacity, np.int64)  # ready to run, without a CPU
+        self.wakeups = np.zeros(capacity, np.int64)  # the per-CPU sampler alone sees them
         self.threads: dict[int, Thread] = {}  # by slot
         self.ended: list[int] = []  # slots whose earlier history is void: exit, exec or eviction
         self.named: list[int] = []  # slots whose entry in `threads` is new or has changed

@@ -1,11 +1,11 @@
 """What the daemon says about itself and its worker on /metrics."""
 
 import itertools
-from collections import defaultdict
+import os
+import resource
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-
-from prometheus_client import Metric, ProcessCollector
-from prometheus_client.core import HistogramMetricFamily
 
 from phased import __version__
 from phased.daemon.pipeline import LAG_BOUNDS, Pipeline
@@ -13,12 +13,15 @@ from phased.daemon.sampling import Sampling
 from phased.daemon.supervisor import Supervisor
 from phased.errors import printable
 from phased.forecast.profiles import Profiles
+from phased.perf.procfs import TICKS_PER_SECOND, Proc
 from phased.profiles.store import Store
-from phased.publish.exposition import Family, single
+from phased.publish.exposition import Family, Histogram, single
 from phased.publish.labels import HIDDEN, label
 
+NO_CLASS = "unknown"
 
-def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Metric]:
+
+def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Histogram]:
     source, counters, forecasters = sampling.source, sampling.counters, sampling.every
     losses = source.losses()
     pmu = "+".join(core.name for core in counters.cores) if counters and not counters.no_pmu else ""
@@ -52,17 +55,37 @@ def sampler(sampling: Sampling, pipeline: Pipeline) -> Iterator[Family | Metric]
     yield single(
         "phased_predictor_bytes", "Memory held by predictors.", sum(f.nbytes for f in forecasters)
     )
-    lags = pipeline.lags.cumsum().tolist()
-    yield single("phased_ticks_total", "Ticks run.", lags[-1])
+    lags = pipeline.lags.tolist()
+    yield single("phased_ticks_total", "Ticks run.", sum(lags))
     yield single("phased_ticks_missed_total", "Ticks skipped by lateness.", pipeline.missed)
-    bounds = [*map(str, LAG_BOUNDS), "+Inf"]
-    yield HistogramMetricFamily(
+    yield Histogram(
         "phased_tick_lag_seconds",
         "How late ticks began.",
-        list(zip(bounds, lags, strict=True)),
-        pipeline.lag_seconds,
+        [({}, LAG_BOUNDS, lags, pipeline.lag_seconds)],
     )
-    yield from ProcessCollector(registry=None).collect()
+    if counters:
+        yield single("phased_switches_total", "Context switches sampled.", source.switches())
+    if sampling.switch_ns is not None:
+        yield single(
+            "phased_switch_cost_seconds",
+            "What sampling adds to each, as timed at the start.",
+            sampling.switch_ns / 1e9,
+        )
+    yield from _process()
+
+
+def _process() -> Iterator[Family]:
+    """The series that Prometheus's own libraries give."""
+    proc, pid = Proc(), os.getpid()
+    yield single("process_cpu_seconds_total", "CPU time, without the worker.", time.process_time())
+    if stat := proc.stat(pid, pid):
+        booted = round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME))
+        started = booted + stat.started / TICKS_PER_SECOND
+        yield single("process_start_time_seconds", "In Unix time.", started)
+        yield single("process_virtual_memory_bytes", "Address space.", stat.virtual_bytes)
+        yield single("process_resident_memory_bytes", "Without the worker.", stat.resident_bytes)
+        yield single("process_open_fds", "Open file descriptors.", proc.descriptors(pid))
+    yield single("process_max_fds", "Their limit.", resource.getrlimit(resource.RLIMIT_NOFILE)[0])
 
 
 def profiles(kept: Profiles, store: Store | None) -> Iterator[Family]:
@@ -77,10 +100,14 @@ def profiles(kept: Profiles, store: Store | None) -> Iterator[Family]:
 def worker(supervisor: Supervisor, limit: int, hide_names: bool) -> Iterator[Family]:
     yield single("phased_worker_up", "Whether the classification worker runs.", supervisor.up)
     yield single("phased_worker_restarts_total", "Times it was restarted.", supervisor.restarts)
+    if supervisor.pid and (stat := Proc().stat(supervisor.pid, supervisor.pid)):
+        seconds = stat.cpu_ticks / TICKS_PER_SECOND
+        yield single("phased_worker_cpu_seconds_total", "Its CPU time.", seconds)
+        yield single("phased_worker_resident_memory_bytes", "Its memory.", stat.resident_bytes)
     grouped = defaultdict(list)
     for found in reversed(supervisor.classes.values()):  # most recently confirmed first
         # An untaught class is named after its program.
-        names = (HIDDEN, HIDDEN) if hide_names else (found.comm, found.label or "unknown")
+        names = (HIDDEN, HIDDEN) if hide_names else (found.comm, found.label or NO_CLASS)
         grouped[label(names[0]), printable(names[1])].append(found.confidence)
     rows = [
         ({"comm": comm, "class": name}, confidences)
@@ -91,8 +118,17 @@ def worker(supervisor: Supervisor, limit: int, hide_names: bool) -> Iterator[Fam
         "Processes of this name that are in this class.",
         [(labels, len(confidences)) for labels, confidences in rows],
     )
+    reasons = Counter(
+        (label(HIDDEN if hide_names else one.comm), one.reason)
+        for one in supervisor.unclassified.values()
+    )
+    yield Family(
+        "phased_workload_unclassified",
+        "Busy processes of this name that have no class, for this reason.",
+        [({"comm": comm, "reason": why}, n) for (comm, why), n in reasons.most_common(limit)],
+    )
     yield Family(
         "phased_workload_confidence",
-        "Their mean confidence, from 0 to 1.",
+        "The classified ones' mean confidence, from 0 to 1.",
         [(labels, sum(confidences) / len(confidences)) for labels, confidences in rows],
     )

@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prometheus_client import Metric
-
 from phased import logs
 from phased.batch import Thread
 from phased.daemon import console, health
+from phased.daemon.baselines import BaselineFile
+from phased.daemon.exporter import Exporter
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import Sampling, open_sampling
 from phased.daemon.supervisor import Supervisor
@@ -28,9 +28,8 @@ from phased.perf.procfs import Proc
 from phased.profiles.store import Store, default_directory
 from phased.publish import http
 from phased.publish.compose import Composer
-from phased.publish.exposition import Family, Page, single
+from phased.publish.exposition import Collector, Family, Page, single
 from phased.publish.messages import CpuForecasts, Forecasts, Workload
-from phased.publish.series import ForecastSeries, cpu_series
 from phased.settings import Settings
 from phased.signals import on_termination
 from phased.sources.names import Names
@@ -41,7 +40,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FIRST_SCRAPE_SECONDS = 0.05  # a snapshot lasts a second, so the first should hold forecasts
-_REVIEW_SECONDS = 5
 _BROKER_PATIENCE_SECONDS = 2  # for a replay or a command, whose start must not be missed
 
 
@@ -61,7 +59,9 @@ async def _serve(
     settings: Settings, command: Command | None, listener: socket.socket | None, notifier: Notifier
 ) -> None:
     with contextlib.ExitStack() as stack:
-        sampling = open_sampling(settings, command.pid if command else None)
+        sampling = open_sampling(
+            settings, command.pid if command else None, time_switches=bool(listener)
+        )
         stack.callback(sampling.source.close)
         await Service(settings, sampling, stack, listener, command, notifier.supervised).run(
             notifier
@@ -89,9 +89,7 @@ class Service:
         self._batch = sampling.source.batch
         self.pipeline = Pipeline(sampling.source, sampling.forecasters)
         self.pipeline.always.extend(f.update for f in sampling.cpu_forecasters)
-        self._collectors: list[Callable[[], Iterable[Family | Metric]]] = [
-            partial(health.sampler, sampling, self.pipeline)
-        ]
+        self._collectors: list[Collector] = [partial(health.sampler, sampling, self.pipeline)]
         self._duties: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._supervisor: Supervisor | None = None
         self._recording_to: Path | None = None
@@ -195,33 +193,32 @@ class Service:
         return publisher
 
     def _add_prometheus(self) -> None:
-        self.series = series = ForecastSeries(
-            self._batch, self._sampling.forecasters, self._settings, self._hide_names
-        )
-        self.pipeline.stages.extend(series.stages)
-        self._collectors.append(series.collect)
-        if cpus := self._sampling.cpus:
-            self._collectors.append(partial(cpu_series, cpus, self._sampling.cpu_forecasters))
+        settings, sampling = self._settings, self._sampling
+        self.exporter = exporter = Exporter(settings, sampling, self._hide_names, self._class_of)
+        self.pipeline.stages.extend(exporter.stages)
+        self._collectors.append(exporter.collect)
 
         async def serve(listener: socket.socket) -> None:
             await asyncio.sleep(_FIRST_SCRAPE_SECONDS)
-            await http.serve(listener, Page(*self._collectors).get)
+            await http.serve(listener, Page(*self._collectors, refresh=exporter.refresh).get)
 
-        async def review() -> None:
-            while True:
-                await asyncio.sleep(_REVIEW_SECONDS)
-                series.review()
-
-        self._duties.append(review)
+        self._duties.append(exporter.review)
         if self._listener:
             self._duties.append(partial(serve, self._listener))
-        if sys.stderr.isatty() and self._sampling.forecasters:
-            self._duties.append(partial(console.report, series.groups))
+        if sys.stderr.isatty() and sampling.forecasters:
+            self._duties.append(partial(console.report, exporter.series.groups))
 
     def _add_worker(self) -> None:
         supervisor = Supervisor(self._settings.models, self._sampling.source, self.pipeline.active)
+
+        def announce(found: Workload) -> None:
+            if self.publisher:
+                self.publisher.announce(found)
+            if self._settings.group_by == "class":
+                self.exporter.series.groups.regroup()
+
+        supervisor.on_change = announce
         if self.publisher:
-            supervisor.on_change = self.publisher.announce
             supervisor.on_forget = self.publisher.revise_classes
         self._supervisor = supervisor
         limit = self._settings.max_groups
@@ -230,6 +227,10 @@ class Service:
 
     def _classes(self) -> Iterable[Workload]:
         return self._supervisor.classes.values() if self._supervisor else ()
+
+    def _class_of(self, pid: int) -> str:
+        found = self._supervisor.classes.get(pid) if self._supervisor else None
+        return (found and found.label) or health.NO_CLASS
 
     def _add_profiles(self, profiles: Profiles, stack: contextlib.ExitStack) -> None:
         """A replay's stay in memory, unless their folder is named."""
@@ -248,7 +249,11 @@ class Service:
                 log.warning("profiles will not outlast this run: %s", error)
         if store:
             stack.callback(store.close)
-            self._duties.append(store.keep)
+            baselines = BaselineFile(
+                store.directory, self.exporter.drift.services, settings.exclude
+            )
+            stack.callback(baselines.close)
+            self._duties += [store.keep, baselines.keep]
         self._collectors.append(partial(health.profiles, profiles, store))
 
     def _add_recorder(self, stack: contextlib.ExitStack, supervised: bool) -> None:

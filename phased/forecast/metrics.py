@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from phased.batch import CPU_TIME, WALL_TIME
+from phased.batch import CLOCKS, CPU_TIME, READY_TIME, WALL_TIME
 from phased.errors import PhasedError, printable
 from phased.events import CATALOGUE, IPC_EVENTS, MISS_EVENTS, STALL_CYCLES, canonical, is_part
 
@@ -13,6 +13,7 @@ _EVENT = re.compile(r"[^/]+(/[^/]+/\w*)?")  # a name may hold slashes, as cpu/ev
 
 MISS_CYCLES = 100.0  # what a last-level miss costs at the top frequency
 STALL_CEILING = 0.9
+_BUCKETS = 16  # so few that no two bounds round to the same two digits
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,13 @@ class Metric:
     maximum: float = 1.0  # the top of the 20-bin scale
     ceiling: float = math.inf  # the most that one thread can reach
 
+    @property
+    def bounds(self) -> list[float]:
+        """The upper bounds of a histogram's buckets. They are closest where values mostly are."""
+        power = 2 if self.name == "ipc" or self.ceiling <= 1 else 3  # a rate spans more decades
+        steps = (step / _BUCKETS for step in range(1, _BUCKETS + 1))
+        return [float(f"{self.maximum * step**power:.2g}") for step in steps]
+
 
 METRICS = {
     metric.name: metric
@@ -33,6 +41,7 @@ METRICS = {
         Metric("ipc", "instructions", "cycles", maximum=5.0),
         Metric("mpki", "cache-misses", "instructions", 1000.0, maximum=50.0),
         Metric("utilization", CPU_TIME, WALL_TIME, ceiling=1.0),
+        Metric("demand", READY_TIME, WALL_TIME, ceiling=1.0),
         Metric("stall", "cache-misses", "cycles", MISS_CYCLES, ceiling=STALL_CEILING),
     )
 }
@@ -69,7 +78,7 @@ def side_channels(metric: Metric, events: Sequence[str]) -> list[tuple[str, str]
     Events are taken per instruction, which depends neither on the clock nor on the sample's length.
     """
     base = "instructions" if "instructions" in events else metric.denominator
-    ratios = [(event, base) for event in events if event not in (base, CPU_TIME, WALL_TIME)]
+    ratios = [(event, base) for event in events if event not in (base, *CLOCKS)]
     ratios.sort(key=lambda ratio: ratio[0] == metric.numerator)  # the metric says most of that
     if CPU_TIME in events and WALL_TIME in events:
         ratios.append((WALL_TIME, CPU_TIME))

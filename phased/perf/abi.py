@@ -61,6 +61,7 @@ class Record(IntEnum):
 
 
 MISC_COMM_EXEC = MISC_SWITCH_OUT = 1 << 13
+MISC_SWITCH_OUT_PREEMPT = 1 << 14
 
 
 class Attr(ctypes.Structure):

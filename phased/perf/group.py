@@ -26,6 +26,7 @@ class Counters:
     no_pmu: str | None = None  # why no hardware event can be counted
     taken: bool = False  # others held the whole PMU, so the counts are yet to be checked
     unproven: frozenset[str] = frozenset()  # never seen to count: a 0 may be a dead event's
+    ready_time: bool = False  # each sample also has the time that its thread ran or waited to
 
     @property
     def obstacle(self) -> str | None:

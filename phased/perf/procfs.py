@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import re
 import select
@@ -40,6 +41,8 @@ class Stat:
     cpu_ticks: int  # user and system
     started: int  # in ticks since boot
     cpu: int  # where it ran last
+    virtual_bytes: int
+    resident_bytes: int
 
 
 class Proc:
@@ -103,6 +106,9 @@ class Proc:
     def tids(self, pid: int) -> set[int]:
         return self._numbers(f"{pid}/task")
 
+    def descriptors(self, pid: int) -> int:
+        return len(self._numbers(f"{pid}/fd"))
+
     def stat(self, pid: int, tid: int) -> Stat | None:
         head, _, tail = self._read(f"{pid}/task/{tid}/stat").rpartition(b") ")
         if not head:
@@ -118,12 +124,19 @@ class Proc:
             cpu_ticks=int(fields[14]) + int(fields[15]),
             started=int(fields[22]),
             cpu=int(fields[39]),
+            virtual_bytes=int(fields[23]),
+            resident_bytes=int(fields[24]) * mmap.PAGESIZE,
         )
 
     def runs(self, pid: int, tid: int) -> tuple[int, int]:
         """The thread's CPU time in nanoseconds, and how often it was given a CPU. 0 if unknown."""
         cpu_ns, _, count = self._read(f"{pid}/task/{tid}/schedstat").split() or (b"0",) * 3
         return int(cpu_ns), int(count)
+
+    def waited_ns(self, pid: int, tid: int) -> int:
+        """The time that the thread has spent on a run queue without a CPU, or -1 if unknown."""
+        fields = self._read(f"{pid}/task/{tid}/schedstat").split()
+        return int(fields[1]) if fields else -1
 
     def descendants(self, roots: set[int], among: set[int]) -> set[int]:
         """Those of `among` that descend from `roots`, through others of `among`."""

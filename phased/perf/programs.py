@@ -15,7 +15,11 @@ _INTERPRETER = re.compile(
     rb"|(ba|da|z|k|a)?sh)[-\d.]*t?"
 )
 _VALUED = (b"-cp", b"-classpath", b"--class-path", b"-W", b"-X", b"-o", b"--require")
-_INLINE = (b"-c", b"-e", b"-E", b"--eval")
+_INLINE = re.compile(rb"-[a-zA-Z]{0,3}[ceE]|-[pr]|--(eval|print)")  # the next argument is code
+_MODULE = re.compile(rb"[\w.]+")
+_SCRIPT = re.compile(
+    rb"[\w.+-]+\.(py[cwz]?|pl|rb|ru|[cm]?[jt]s|php|lua|[jw]ar|java|jl|tcl|[rR]|awk|\w{0,2}sh)"
+)
 
 
 def identify(pid: int, proc: str = "/proc") -> str:
@@ -44,10 +48,10 @@ def _script(root: bytes, arguments: list[bytes]) -> tuple[bytes, bytes]:
         if before in _VALUED or argument.startswith(b"-"):
             continue
         if before == b"-m":
-            return argument, argument
+            return argument if _MODULE.fullmatch(argument) else b"", argument
         path = PurePosixPath(os.fsdecode(os.readlink(root + b"/cwd")), os.fsdecode(argument))  # noqa: PTH115
-        is_file = (
-            before not in _INLINE and b"." in argument[-5:] and not re.search(rb"\s", argument)
-        )
-        return (os.fsencode(path.name), os.fsencode(path)) if is_file else (b"", argument)
+        if _INLINE.fullmatch(before) or b"." not in argument[-5:] or re.search(rb"\s", argument):
+            return b"", argument
+        name = os.fsencode(path.name)  # it may yet be the value of an option that is not known here
+        return name if _SCRIPT.fullmatch(name) else b"", os.fsencode(path)
     return b"", b""

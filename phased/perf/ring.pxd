@@ -14,5 +14,6 @@ cdef class Ring:
     cpdef unsigned long long word(self, unsigned int index)
     cpdef bytes text(self, unsigned int index)
     cpdef bint moved(self)
+    cdef long long written_backward(self)
     cpdef bint newest(self)
     cdef bint _parse(self, unsigned long long available)

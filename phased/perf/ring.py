@@ -66,6 +66,10 @@ class Ring:
         """Whether the kernel has written since the last look."""
         return load_acquire(cython.address(self._words[_HEAD])) != self._head
 
+    def written_backward(self) -> cython.longlong:
+        """In a ring that is written backward, the bytes that are new since the last look."""
+        return self._head - load_acquire(cython.address(self._words[_HEAD]))
+
     def newest(self) -> cython.bint:
         """In a ring that is written backward and overwritten, step to the newest record."""
         self._head = self._tail = load_acquire(cython.address(self._words[_HEAD]))

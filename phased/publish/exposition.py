@@ -1,18 +1,20 @@
-"""The /metrics page: a snapshot, renewed at most once a second and rendered between ticks."""
+"""The /metrics page: a snapshot, renewed at most once a second and rendered between ticks.
+
+prometheus-client would write the same text several times more slowly, and takes 3 MB to import.
+"""
 
 import asyncio
-import itertools
+import functools
+import io
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from prometheus_client import Metric, generate_latest
-from prometheus_client.samples import Sample
+from phased.publish.pacing import paced
 
 Labels = Mapping[str, str]
 _LIFE_SECONDS = 1.0  # a faster scraper would see the 10 ms side channel
-_SHARE = 0.1
-_SLICE = 24  # series rendered at a stretch: about 0.3 ms
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 @dataclass(frozen=True)
@@ -23,30 +25,69 @@ class Family:
     help: str
     series: Iterable[tuple[Labels, float]]
 
-    def slices(self) -> Iterable[Metric]:
-        stem = self.name.removesuffix("_total")
-        series = iter(self.series)
-        while some := list(itertools.islice(series, _SLICE)):
-            metric = Metric(stem, self.help, "gauge" if stem == self.name else "counter")
-            metric.samples = [Sample(self.name, dict(labels), value) for labels, value in some]
-            yield metric
+    def lines(self) -> Iterator[str]:
+        head = _head(self.name, self.help, "counter" if self.name.endswith("_total") else "gauge")
+        for labels, value in self.series:
+            yield f"{head}{self.name}{_braced(_spelled(labels))} {float(value)}\n"
+            head = ""
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Each series has its buckets' upper bounds, the count in each and beyond them, and its sum."""
+
+    name: str
+    help: str
+    series: Iterable[tuple[Labels, Sequence[float], Sequence[int], float]]
+
+    def lines(self) -> Iterator[str]:
+        name, head = self.name, _head(self.name, self.help, "histogram")
+        for labels, bounds, counts, total in self.series:
+            spelled, below, parts = _spelled(labels), 0, [head]
+            for bound, count in zip(_spelled_bounds(*bounds), counts, strict=True):
+                below += count
+                parts.append(f"{name}_bucket{{{spelled}{bound}}} {below}\n")
+            braced = _braced(spelled)
+            yield "".join([*parts, f"{name}_count{braced} {below}\n{name}_sum{braced} {total}\n"])
+            head = ""
+
+
+Collector = Callable[[], Iterable[Family | Histogram]]
 
 
 def single(name: str, help: str, value: float, /, **labels: str) -> Family:
     return Family(name, help, [(labels, value)])
 
 
-@dataclass(frozen=True)
-class _Collector:
-    metric: Metric
+def _head(name: str, help: str, kind: str) -> str:
+    return f"# HELP {name} {help}\n# TYPE {name} {kind}\n"
 
-    def collect(self) -> list[Metric]:
-        return [self.metric]
+
+def _spelled(labels: Labels) -> str:
+    return "".join(map(_spelled_label, sorted(labels.items())))
+
+
+@functools.lru_cache(1024)
+def _spelled_label(label: tuple[str, str]) -> str:
+    return f'{label[0]}="{label[1].translate(_ESCAPES)}",'
+
+
+@functools.cache
+def _spelled_bounds(*bounds: float) -> list[str]:
+    return [f'le="{bound}"' for bound in (*map(float, bounds), "+Inf")]
+
+
+def _braced(spelled: str) -> str:
+    return spelled and f"{{{spelled[:-1]}}}"
 
 
 class Page:
-    def __init__(self, *collectors: Callable[[], Iterable[Family | Metric]]) -> None:
-        self._collectors = collectors
+    """`refresh` gives steps of work that must come before a snapshot."""
+
+    def __init__(
+        self, *collectors: Collector, refresh: Callable[[], Iterable[object]] = tuple
+    ) -> None:
+        self._collectors, self._refresh = collectors, refresh
         self._rendering: asyncio.Task[bytes] | None = None
         self._taken = 0.0
 
@@ -57,15 +98,8 @@ class Page:
         return await asyncio.shield(self._rendering)
 
     async def _render(self) -> bytes:
-        parts, until = [], 0.0
-        for family in [family for collect in self._collectors for family in collect()]:
-            slices = family.slices() if isinstance(family, Family) else [family]
-            for index, metric in enumerate(slices):
-                if (paused := time.perf_counter()) >= until:
-                    await asyncio.sleep(0)
-                    # Ticks that fill the loop, as an unpaced replay's do, must leave us a share.
-                    resumed = time.perf_counter()
-                    until = resumed + (resumed - paused) * _SHARE
-                text = generate_latest(_Collector(metric))
-                parts.append(text.split(b"\n", 2)[2] if index else text)  # one HELP and TYPE
-        return b"".join(parts)
+        await paced(self._refresh())
+        families = [family for collect in self._collectors for family in collect()]
+        page = io.BytesIO()
+        await paced(page.write(line.encode()) for one in families for line in one.lines())
+        return page.getvalue()

@@ -8,33 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from phased import cgroups
-from phased.batch import CPU_TIME, Batch, Thread
+from phased.batch import CPU_TIME, Batch
 from phased.forecast.bins import bin_of
 from phased.forecast.forecaster import Forecaster
 from phased.publish import tally
-from phased.publish.exposition import Family, Labels, single
+from phased.publish.exposition import Family, Histogram, Labels, single
+from phased.publish.grouping import BY_THREAD, Grouping
 from phased.publish.groups import OTHER, Groups
-from phased.publish.labels import HIDDEN
 from phased.settings import Settings
 
-Getter = Callable[[Thread], str]
 Series = Iterator[tuple[Labels, float]]
 
 GAUGE_SECONDS = 15  # a group with no sample for this long has no newest forecast to show
 EXPIRY_SECONDS = 300  # and after this its counters go, by when Prometheus has let go of them too
-
-_LABELS: dict[str, Getter] = {
-    "comm": lambda thread: thread.process,
-    "unit": lambda thread: cgroups.unit(thread.cgroup),
-    "container": lambda thread: cgroups.container(thread.cgroup),
-}
-_THREAD_LABELS: dict[str, Getter] = {
-    "comm": lambda thread: thread.process,
-    "thread": lambda thread: thread.comm,
-    "pid": lambda thread: str(thread.pid),
-    "tid": lambda thread: str(thread.tid),
-}
 
 
 @dataclass(frozen=True)
@@ -89,14 +75,12 @@ class ForecastSeries:
         batch: Batch,
         forecasters: Sequence[Forecaster],
         settings: Settings,
+        grouping: Grouping,
         hide_names: bool = False,
     ) -> None:
-        def getters(chosen: dict[str, Getter]) -> dict[str, Getter]:
-            names = chosen.keys() & {"comm", "thread"} if hide_names else ()
-            return chosen | dict.fromkeys(names, lambda _: HIDDEN)
-
-        labels = getters({name: _LABELS[name] for name in ("comm", settings.group_by)})
-        self.groups = Groups(batch, forecasters, labels, settings.max_groups, EXPIRY_SECONDS)
+        self.groups = Groups(
+            batch, forecasters, grouping, hide_names, settings.max_groups, EXPIRY_SECONDS
+        )
         halves = [half for f in forecasters for half in (f.metric.numerator, f.metric.denominator)]
         self._event_columns = {
             event: tally.EVENTS + batch.events.index(event)
@@ -107,9 +91,7 @@ class ForecastSeries:
         self._threads = None
         if self._busiest:
             limit = settings.max_threads
-            self._threads = Groups(
-                batch, forecasters, getters(_THREAD_LABELS), limit, GAUGE_SECONDS
-            )
+            self._threads = Groups(batch, forecasters, BY_THREAD, hide_names, limit, GAUGE_SECONDS)
             self._cpu_before = np.zeros(limit + 1)
 
     @property
@@ -122,7 +104,7 @@ class ForecastSeries:
         for groups in filter(None, [self.groups, self._threads]):
             groups.review()
 
-    def collect(self) -> Iterator[Family]:
+    def collect(self) -> Iterator[Family | Histogram]:
         every = _snapshots(self.groups, list(self.groups.labels))
         recent = _recent(every)
         yield _family(
@@ -143,6 +125,7 @@ class ForecastSeries:
             every,
             lambda s: s.by_predictor(tally.ERRORS),
         )
+        yield Histogram("phased_value", "The values of all samples.", self._histograms())
         yield Family(
             "phased_events_total", "Counts in the samples; clocks are in ns.", self._events()
         )
@@ -157,6 +140,22 @@ class ForecastSeries:
         yield single("phased_groups", "Groups with their own series.", len(self.groups.labels) - 1)
         if self._threads:
             yield from self._collect_threads(self._threads)
+
+    def counter(self, name: str, help: str, column: int, scale: float = 1) -> Family:
+        """A column of the groups' counts."""
+        labels = list(self.groups.labels.values())
+        totals = self.groups.tally.counts[list(self.groups.labels), column] * scale
+        return Family(name, help, zip(labels, totals.tolist(), strict=True))
+
+    def _histograms(self) -> Iterator[tuple[Labels, list[float], list[int], float]]:
+        rows, labels = list(self.groups.labels), list(self.groups.labels.values())
+        copies = [(t, t.buckets[rows], t.table[rows, tally.SUM]) for t in self.groups.tally.metrics]
+        return (
+            ({**group, "metric": one.forecaster.metric.name}, one.bounds, counts, total)
+            for one, buckets, sums in copies
+            for group, counts, total in zip(labels, buckets.tolist(), sums.tolist(), strict=True)
+            if any(counts)
+        )
 
     def _events(self) -> Series:
         rows = list(self.groups.labels)

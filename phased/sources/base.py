@@ -1,7 +1,8 @@
 """What the pipeline asks of a source."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from phased.batch import Batch
@@ -41,6 +42,21 @@ class Source(ABC):
 
     def losses(self) -> Losses:
         return Losses()
+
+    def switches(self) -> int:
+        """How many context switches sampling has slowed so far."""
+        return 0
+
+    def late_waits(self) -> Iterator[tuple[int, int]]:
+        """Slots, each with the nanoseconds of waiting for a CPU that its samples have not held.
+
+        Each step reads /proc, and ticks may come between steps.
+        """
+        return iter(())
+
+    def seconds(self) -> float:
+        """The time by the samples' own clock, which in a replay is the file's."""
+        return time.monotonic()
 
     @abstractmethod
     def close(self) -> None: ...

@@ -29,6 +29,7 @@ _CGROUP = cython.declare(cython.uint, abi.Record.CGROUP)
 _LOST = cython.declare(cython.uint, abi.Record.LOST)
 _THROTTLE = cython.declare(cython.uint, abi.Record.THROTTLE)
 _OUT = cython.declare(cython.uint, abi.MISC_SWITCH_OUT)
+_PREEMPTED = cython.declare(cython.uint, abi.MISC_SWITCH_OUT_PREEMPT)
 _EXEC = cython.declare(cython.uint, abi.MISC_COMM_EXEC)
 
 
@@ -70,6 +71,7 @@ class CpuDecoder:
     cpus = cython.declare(list, visibility="readonly")
     blinded = cython.declare(cython.bint, visibility="public")  # whether any CPU is `blind`
     exited = cython.declare(cython.bint, visibility="public")  # set when a watched thread does
+    switches = cython.declare(cython.longlong, visibility="readonly")
     _windows: Windows
     _heap: list[Cpu]
     _cgroup_ids: CgroupIds | None
@@ -136,9 +138,13 @@ class CpuDecoder:
     @cython.cfunc
     def _take(self, cpu: Cpu) -> cython.void:
         ring: Ring = cpu.ring
+        tid: cython.int
         if ring.kind == _SWITCH:
             if ring.misc & _OUT:
                 self._charge_time(cpu, cpu.time_ns, 0)  # if no sample came first
+                if tid := cython.cast(cython.int, ring.word(ring.length - 2) >> 32):
+                    self._windows.leave(tid, cpu.time_ns, ring.misc & _PREEMPTED != 0)
+                self.switches += 1
                 cpu.tid = 0
             else:
                 cpu.enter(ring.word(ring.length - 2))
@@ -148,7 +154,7 @@ class CpuDecoder:
             self._sampled(cpu)
         elif ring.kind in (_LOST, _THROTTLE):
             self._lose_track(cpu, cpu.time_ns)
-            self._windows.note(ring, cpu.time_ns)
+            self._windows.threads.note(ring, cpu.time_ns)
         elif ring.kind in (_FORK, _COMM, _EXIT):
             self._life_changed(cpu)
         elif ring.kind == _CGROUP and self._cgroup_ids is not None:
@@ -169,7 +175,7 @@ class CpuDecoder:
                 self._targets.forked(pid, ring.word(1) >> 32, cpu.time_ns)
         if self._watches(pid):
             self.exited |= ring.kind == _EXIT
-            self._windows.note(ring, cpu.time_ns)
+            self._windows.threads.note(ring, cpu.time_ns)
 
     @cython.cfunc
     def _watches(self, pid: cython.int) -> cython.bint:

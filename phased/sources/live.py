@@ -4,6 +4,7 @@ import logging
 import select
 from abc import abstractmethod
 from asyncio import AbstractEventLoop
+from collections.abc import Iterator
 from pathlib import Path
 
 import cython
@@ -67,15 +68,19 @@ class LiveSource(Source):
     def busiest(self) -> list[int]:
         before_ns, self._asked_ns = self._asked_ns, monotonic_ns()
         return self._windows.busiest(
-            max(PERIOD_NS, int(_NOTICEABLE * (self._asked_ns - before_ns)))
+            max(PERIOD_NS // 10, int(_NOTICEABLE * (self._asked_ns - before_ns)))
         )
 
     def excludes(self, pid: int, name: str) -> bool:
         return self._names.excludes_process(pid, name)
 
     def losses(self) -> Losses:
+        gaps, threads = self._windows.gaps, self._windows.threads
+        return Losses(threads.lost, gaps, threads.evicted, unseen=self._names.unchecked)
+
+    def late_waits(self) -> Iterator[tuple[int, int]]:
         windows = self._windows
-        return Losses(windows.lost, windows.gaps, windows.evicted, unseen=self._names.unchecked)
+        return zip(slots := windows.unread_waits(), map(windows.read_wait, slots), strict=True)
 
     def _check_pmu(self) -> None:
         """The kernel has put our counters on a PMU that was taken at the start. Are they sound?"""

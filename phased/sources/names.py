@@ -27,6 +27,7 @@ class Names:
         self.filters = bool(self._fields)
         self.filters_cgroups = not self._fields.isdisjoint(CGROUP_FIELDS)
         self.cgroup_ids: CgroupIds | None = None  # set by a sampler whose samples have them
+        self.identifies_all = False  # every thread's program, and not only a busy one's
         self.unchecked = 0  # threads left out because `exclude` might have meant them
         self.proc = proc or Proc()
         self._cgroups: dict[int, str | None] = {}

@@ -9,7 +9,7 @@ from asyncio import AbstractEventLoop
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from phased.batch import Batch
+from phased.batch import READY_TIME, Batch
 from phased.errors import PhasedError
 from phased.perf import abi
 from phased.perf.abi import Flag
@@ -90,9 +90,13 @@ class PerCpu(LiveSource):
         while self._opened:
             self._opened.popitem()[1].close()
 
+    def switches(self) -> int:
+        return self._decoder.switches
+
     def sample_cpus(self) -> Batch:
         """From now on, each poll also refills this batch with a sample of every CPU."""
-        self._grid = CpuGrid(self.batch.events, os.sysconf("SC_NPROCESSORS_CONF"))
+        events = [event for event in self.batch.events if event != READY_TIME]
+        self._grid = CpuGrid(events, os.sysconf("SC_NPROCESSORS_CONF"))
         self._windows.sum_by_cpu(self._grid.totals)
         self._upkeep()
         return self._grid.batch

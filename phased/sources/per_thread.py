@@ -99,6 +99,9 @@ class PerThread(LiveSource):
             unseen=losses.unseen + self._unseen,
         )
 
+    def switches(self) -> int:
+        return int(self._decoder.switches)
+
     def close(self) -> None:
         self._forks.close()
         while self._attached:
@@ -177,12 +180,12 @@ class PerThread(LiveSource):
             raise PhasedError(f"cannot watch process {tid}: {reason}") from None
         return pid
 
-    def _follow(self, pid: int, tid: int) -> None:
+    def _follow(self, pid: int, tid: int, forked: bool = False) -> None:
         if tid in self._attached or (pid, tid) in self._waiting:
             return
         if len(self._attached) < self._room:
             try:
-                self._attach(pid, tid)
+                self._attach(pid, tid, forked=forked)
                 self._forbidden.discard((pid, tid))
                 return
             except OSError as error:
@@ -214,7 +217,7 @@ class PerThread(LiveSource):
             self._said.add(why)
             log.warning("cannot see threads that %s. As root, the per-CPU sampler sees them", why)
 
-    def _attach(self, pid: int, tid: int, held: bool = False) -> None:
+    def _attach(self, pid: int, tid: int, held: bool = False, forked: bool = False) -> None:
         if tid in self._attached:
             return
         counters = self.counters
@@ -232,7 +235,7 @@ class PerThread(LiveSource):
                 meters.append(Meter(group.fd, len(counters.events), group.absent))
             stat = self._proc.stat(pid, tid)
             name, parent = (stat.name, stat.parent) if stat else (None, 0)
-            self._windows.begin(pid, tid, time.monotonic_ns(), parent, name)
+            self._windows.attach(pid, tid, parent, name, forked or held)
             watch = Watch(pid, tid, stat.cpu if stat else -1, life, switches, meters)
             self._decoder.add(watch, running=stat is None or stat.is_running)
             owner.callback(self._decoder.remove, watch)
@@ -256,7 +259,7 @@ class PerThread(LiveSource):
             else:
                 if ring.kind == Record.COMM and ring.misc & abi.MISC_COMM_EXEC:
                     self._executed(attached)
-                self._windows.note(ring, time.monotonic_ns())
+                self._windows.threads.note(ring, time.monotonic_ns())
         if ring.overflowed:
             self._targets.add(watch.pid)
         if not exited:
@@ -277,7 +280,7 @@ class PerThread(LiveSource):
         if tid in self._attached and hung_up(self._attached[tid].fd):
             self._life_changed(self._attached[tid].watch)  # or the tid's last holder
         self._targets.add(pid)
-        self._follow(pid, tid)
+        self._follow(pid, tid, forked=True)
 
     def _executed(self, attached: _Attached) -> None:
         watch = attached.watch
@@ -287,13 +290,13 @@ class PerThread(LiveSource):
         if watch.tid != watch.pid:  # a thread that execs takes its leader's tid
             if leader := self._attached.get(watch.pid):
                 self._detach(leader)
-            self._windows.end(watch.tid)
+            self._windows.threads.end(watch.tid)
             self._attached[watch.pid] = self._attached.pop(watch.tid)
             watch.tid = watch.pid
 
     def _detach(self, attached: _Attached, exit_ns: int = 0) -> None:
         self._decoder.read(attached.watch, exit_ns)
-        self._windows.end(attached.watch.tid)
+        self._windows.threads.end(attached.watch.tid)
         del self._attached[attached.watch.tid]
         attached.owner.close()
 

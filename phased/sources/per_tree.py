@@ -44,8 +44,10 @@ class PerTree(PerCpu):
         super()._upkeep()
         ended = self._targets.ended()
         self._decoder.drain()
-        if self._windows.lost != self._lost:  # forks may be among them, or the command's exec
-            self._lost = self._windows.lost
+        if (
+            self._windows.threads.lost != self._lost
+        ):  # forks may be among them, or the command's exec
+            self._lost = self._windows.threads.lost
             if self._held and not self._targets.members:
                 self._targets.add(self._held)
             self._targets.scan()

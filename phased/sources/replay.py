@@ -39,6 +39,7 @@ class Replay(Source):
         self._block: Block
         self._row = 0  # the next one in the block
         self._now_ns = 0  # on the file's clock
+        self._played_ns = 0  # the same, of the newest sample delivered
         self._changes: deque[Change] = deque()  # those of the block still to come
         # Ticks that share a batch may use one of the file's slots for two threads, so the batch
         # has slots of its own, and a thread's end is announced a batch after its last sample.
@@ -74,6 +75,9 @@ class Replay(Source):
             self._failure = error  # the samples before the damage go out first
         batch.end_ns[: batch.size] = time.time_ns()
         return self._wait_ns()
+
+    def seconds(self) -> float:
+        return self._played_ns / 1e9
 
     def close(self) -> None:
         self._stack.close()
@@ -113,6 +117,7 @@ class Replay(Source):
             batch.cpu[target] = block.cpu[source]
             batch.counts[target] = block.counts[source]
             self._row, batch.size = stop, target.stop
+            self._played_ns = int(block.tick_ns[stop - 1])
         return self._row == rows and self._apply_changes()
 
     def _apply_changes(self) -> bool:

@@ -11,11 +11,13 @@ from cython.cimports.phased.perf.clock import monotonic_ns
 from cython.cimports.phased.perf.layout import ENABLED
 from cython.cimports.phased.perf.meter import Meter
 from cython.cimports.phased.perf.ring import Ring
+from cython.cimports.phased.sources.thread_table import Window
 from cython.cimports.phased.sources.windows import Windows
 
 from phased.perf import abi
 
 SAMPLE_TYPE = abi.Sample.TIME | abi.Sample.CPU  # a switch record is (header, time, CPU)
+_SWITCH_BYTES = cython.declare(cython.double, 2 * 24)  # a record out, and one in
 _OUT = cython.declare(cython.uint, abi.MISC_SWITCH_OUT)
 _HOT_NS = cython.declare(cython.longlong, 1_000_000_000)  # checked at every tick for this long
 _ROUND_NS = cython.declare(cython.longlong, 50_000_000)  # the time to check all others in
@@ -47,6 +49,7 @@ class Watch:
 @cython.final
 @cython.cclass
 class ThreadDecoder:
+    switches = cython.declare(cython.double, visibility="readonly")
     _windows: Windows
     _life_changed: Callable[[Watch], None]
     _all: list[Watch]
@@ -96,7 +99,9 @@ class ThreadDecoder:
         meter: Meter
         timed: cython.bint = True  # every group is enabled for all the CPU time: take it once
         ring: Ring = watch.switches
-        if ring.moved() and ring.newest():
+        written: cython.longlong = ring.written_backward()
+        if written and ring.newest():
+            self.switches += written / _SWITCH_BYTES
             watch.running = not ring.misc & _OUT
             watch.cpu = cython.cast(cython.int, ring.word(2))
         for meter in watch.meters:
@@ -108,9 +113,10 @@ class ThreadDecoder:
                     return
                 watch.active_ns = monotonic_ns()
                 time_ns: cython.longlong = watch.active_ns if watch.running else ring.word(1)
-                self._windows.charge(
+                window: Window = self._windows.charge(
                     watch.pid, watch.tid, watch.cpu, exit_ns or time_ns, cpu_ns, meter, 0
                 )
+                window.waiting.unsure |= written > 0
             timed = False
 
     @cython.cfunc

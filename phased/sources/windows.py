@@ -1,4 +1,4 @@
-"""The thread table: slices of counts go in, and windows of about 10 ms of CPU time come out.
+"""Making samples: slices of counts go in, and windows of about 10 ms of CPU time come out.
 
 A thread's windows follow one another without a break, so its wall times add up. They close only
 at a tick, which is what makes a sample young when it is published.
@@ -10,87 +10,42 @@ from collections import Counter
 import cython
 import numpy as np
 from cython.cimports.libc.math import NAN
-from cython.cimports.phased.perf.layout import RUNNING, PerEvent
+from cython.cimports.phased.perf.clock import monotonic_ns
+from cython.cimports.phased.perf.layout import RUNNING
 from cython.cimports.phased.perf.meter import Meter
-from cython.cimports.phased.perf.ring import Ring
+from cython.cimports.phased.sources.thread_table import ThreadTable, Window
 from numpy.typing import NDArray
 
-from phased.batch import BUSY_NS, CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
-from phased.perf import abi
+from phased.batch import CPU_TIME, PERIOD_NS, READY_TIME, WALL_TIME, Batch
 from phased.perf.group import Counters
 from phased.perf.meter import MAX_EVENTS
-from phased.perf.procfs import decode_name
 from phased.sources.names import Names
 
 _PERIOD = cython.declare(cython.longlong, PERIOD_NS)
-_BUSY = cython.declare(cython.longlong, BUSY_NS)
 _WALL_LIMIT = cython.declare(cython.longlong, 100_000_000)  # for a thread that runs little
-_SECOND = cython.declare(cython.longlong, 1_000_000_000)
-_NAME_LIFE = cython.declare(cython.longlong, 10 * _SECOND)
-_DORMANT = cython.declare(cython.longlong, 60 * _SECOND)  # asleep this long, it is forgotten
-_KTHREADD = 2  # in the first PID namespace
-
-_LOST = cython.declare(cython.uint, abi.Record.LOST)
-_COMM = cython.declare(cython.uint, abi.Record.COMM)
-_EXIT = cython.declare(cython.uint, abi.Record.EXIT)
-_FORK = cython.declare(cython.uint, abi.Record.FORK)
-_EXEC = cython.declare(cython.uint, abi.MISC_COMM_EXEC)
-
-
-class Window:
-    """One thread between its birth or exec and its end. Times are CLOCK_MONOTONIC."""
-
-    counts: PerEvent
-
-    def __init__(
-        self, slot: cython.int, pid: cython.int, tid: cython.int, time_ns: cython.longlong
-    ) -> None:
-        self.slot, self.pid, self.tid = slot, pid, tid
-        self.parent = 0
-        self.cpu = -1
-        self.born_ns = self.last_ns = time_ns
-        self.start_ns = 0  # the end of the previous window
-        self.woke_ns = 0  # the start of this window's first slice
-        self.named_ns = 0  # 0 while the name is due
-        self.identified_ns = 0  # when its program was last looked up
-        self.cpu_ns = self.running_ns = 0  # on a CPU, and with its counters on the PMU
-        self.cgroup_id = 0  # at the end of its newest slice, if a sample said
-        self.spent_ns = 0  # CPU time since `busiest`
-        self.activity = 0  # CPU time, halved every second
-        self.is_open = self.executed = self.ending = self.admitted = False
-        self.comm: str | None = None
-        self.thread: Thread | None = None
-
-
-def _worth(window: Window) -> int:
-    return -1 if window.ending and not window.is_open else window.activity + window.cpu_ns
+# An exit takes the schedstat with it, so a new thread's is read after each such part of its age.
+_UNREAD_PART = cython.declare(cython.int, 16)
 
 
 class Windows:
     def __init__(self, counters: Counters, capacity: int, names: Names) -> None:
         if len(events := counters.events) > MAX_EVENTS:
             raise ValueError(f"a sample has at most {MAX_EVENTS} events")
-        self.batch = batch = Batch((CPU_TIME, WALL_TIME, *events), capacity)
+        self._ready_time = counters.ready_time
+        columns = [CPU_TIME, WALL_TIME, *events] + [READY_TIME] * counters.ready_time
+        self.batch = batch = Batch(columns, capacity)
+        self.threads = ThreadTable(batch, names)
         self._slots, self._cpus, self._ends = batch.slot, batch.cpu, batch.end_ns
-        self._counts = batch.counts
+        self._counts, self._waits, self._wakeups = batch.counts, batch.wait_ns, batch.wakeups
         self._events = len(events)
-        self._capacity = capacity
-        self._names = names
-        self._filters, self._filters_cgroups = names.filters, names.filters_cgroups
+        self._proc, self._filters = names.proc, names.filters
         self._sums_cpus = False
         self._own_pid = os.getpid()
-        stat = names.proc.stat(_KTHREADD, _KTHREADD)
-        self._kthreadd = _KTHREADD if stat and stat.is_kernel else -1
         self._unproven = sum([1 << events.index(name) for name in counters.unproven])
         self.withholding = counters.taken  # all counts, until the PMU has been checked
         self.has_counted = False  # whether the counters have ever been on the PMU
-        self._by_tid: dict[int, Window] = {}
-        self._by_slot: list[Window | None] = []
-        self._free: list[int] = []
         self._open: list[Window] = []
-        self._ended: list[int] = []
-        self.gap_ns = self._swept_ns = 0
-        self.lost = self.gaps = self.evicted = 0
+        self.gap_ns = self.gaps = 0
 
     def sum_by_cpu(self, totals: NDArray[np.float64]) -> None:
         """From now on, add the slices of reported threads to their CPU's row of a `CpuGrid`."""
@@ -105,13 +60,13 @@ class Windows:
         cpu_ns: cython.longlong,
         meter: Meter | None,
         cgroup_id: cython.ulonglong,
-    ) -> cython.void:
+    ) -> Window:
         """Add a slice of CPU time, and the meter's delta if the counts for it are known."""
         event: cython.int
-        window: Window = self._window(pid, tid, time_ns)
+        window: Window = self.threads.find(pid, tid, time_ns)
         if not window.is_open:
             if cpu_ns <= 0:
-                return
+                return window
             window.is_open = True
             window.woke_ns = time_ns - cpu_ns
             window.start_ns = window.start_ns or window.woke_ns
@@ -121,74 +76,48 @@ class Windows:
             self._open.append(window)
         window.cpu, window.last_ns, window.cgroup_id = cpu, time_ns, cgroup_id
         window.cpu_ns += cpu_ns
+        window.waiting.arrive(time_ns - cpu_ns, self.gap_ns)
         if self._sums_cpus and (window.admitted or not self._filters):
             self._charge_cpu(cpu, cpu_ns, meter)
         if meter is None:
             self.gaps += self._events > 0
-            return
+            return window
         window.running_ns += meter.delta(RUNNING)
         for event in range(self._events):
             window.counts[event] += meter.count(event)
+        return window
 
-    def note(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
-        """Take in a record about a thread's life, or about lost records."""
-        window: Window | None
-        if ring.kind == _FORK:
-            self._forked(ring, time_ns)
-        elif ring.kind == _COMM:
-            self._renamed(ring, time_ns)
-        elif ring.kind == _EXIT:
-            self._exited(ring, time_ns)
-        elif ring.kind == _LOST:
-            self.lost += ring.word(2) & 0xFFFFFFFF
-            for window in self._by_slot:
-                if window is not None and not window.ending:
-                    window.comm, window.named_ns = None, 0  # a new name may be among them
+    def attach(self, pid: int, tid: int, parent: int, comm: str | None, forked: bool) -> None:
+        """A thread whose counters have just been opened. `forked` says that it is new."""
+        window: Window = self.threads.begin(pid, tid, monotonic_ns(), parent, comm, forked)
+        if not forked:
+            self._read_wait(window)
+
+    def leave(
+        self, tid: cython.int, time_ns: cython.longlong, preempted: cython.bint
+    ) -> cython.void:
+        """The thread has left its CPU, to wait for one or to sleep."""
+        window: Window | None = self.threads.by_tid.get(tid)
+        if window is not None and time_ns >= window.last_ns:  # or it has run elsewhere since
+            window.waiting.leave(time_ns, preempted)
 
     def gap(self, time_ns: cython.longlong) -> cython.void:
         """Records up to this time are lost: any thread may have run unseen."""
         self.gaps += 1
         self.gap_ns = max(self.gap_ns, time_ns)
 
-    def begin(
-        self,
-        pid: cython.int,
-        tid: cython.int,
-        time_ns: cython.longlong,
-        parent: cython.int,
-        comm: str | None,
-    ) -> cython.void:
-        """A new thread, with its name or None."""
-        window: Window = self._replace(pid, tid, time_ns)
-        window.parent, window.comm = parent, comm
-
-    def end(self, tid: cython.int) -> cython.void:
-        """The thread is exiting. It stays listed a moment, for the slice in which it does so."""
-        window: Window | None = self._by_tid.get(tid)
-        if window is not None:
-            window.ending = True
-
     def flush(self, now_ns: cython.longlong, unix_offset_ns: cython.longlong) -> cython.bint:
         """Refill the batch with the windows that are due. Returns whether any thread is busy."""
         window: Window
-        slot: int
         kept: cython.Py_ssize_t = 0
         rows: cython.int = 0
         busy: cython.bint = False
-        if now_ns - self._swept_ns >= _SECOND:
-            self._sweep(now_ns)
-        if self._filters_cgroups:
-            self._names.forget()
-        if self.batch.ended or self.batch.named:
-            self.batch.clear()
-        for slot in self._ended:
-            if self.batch.threads.pop(slot, None):
-                self.batch.ended.append(slot)
-        self._ended.clear()
-
+        self.threads.tick(now_ns)
         for window in self._open:
             if not window.is_open:
                 continue  # evicted
+            if not window.waiting.read_ns:  # what it had waited before it was seen must not count
+                self._read_wait(window)
             # A thread that has ended has no time after its last slice.
             end_ns: cython.longlong = (
                 window.last_ns if window.ending else max(now_ns, window.last_ns)
@@ -201,16 +130,9 @@ class Windows:
                 self._open[kept] = window
                 kept += 1
                 continue
-            identify: cython.bint = window.cpu_ns >= _BUSY and not window.ending
-            identify &= not window.identified_ns or now_ns - window.identified_ns > _NAME_LIFE
-            if (
-                identify
-                or self._filters_cgroups
-                or not window.named_ns
-                or now_ns - window.named_ns > _NAME_LIFE
-            ):
-                self._name(window, now_ns, identify)
+            self.threads.name(window, now_ns)
             if window.admitted:
+                self._settle_wait(window, now_ns)
                 self._write(window, rows, end_ns, unix_offset_ns)
                 rows += 1
                 busy |= full and window.pid != self._own_pid
@@ -225,12 +147,29 @@ class Windows:
         """The processes that used this much CPU time since the last call, busiest first."""
         window: Window | None
         spent: Counter[int] = Counter()
-        for window in self._by_slot:
+        for window in self.threads.by_slot:
             if window is not None and window.spent_ns:
                 if not window.ending and window.pid != self._own_pid:
                     spent[window.pid] += window.spent_ns
                 window.spent_ns = 0
         return [pid for pid, cpu_ns in spent.most_common() if cpu_ns >= least_ns]
+
+    def unread_waits(self) -> list[int]:
+        """The slots of the threads that may have waited for longer than their samples said."""
+        window: Window | None
+        slots = []
+        for window in self.threads.by_slot:
+            if window is not None and window.admitted and window.waiting.unsure:
+                slots.append(window.slot)
+        return slots
+
+    def read_wait(self, slot: int) -> int:
+        """Ask the kernel. Returns the nanoseconds of waiting that no sample has held, or will."""
+        window: Window | None = self.threads.by_slot[slot]
+        if window is None or window.ending or not window.admitted:
+            return 0
+        self._read_wait(window)
+        return window.waiting.report()
 
     def _charge_cpu(
         self, cpu: cython.int, cpu_ns: cython.longlong, meter: Meter | None
@@ -246,94 +185,19 @@ class Windows:
                     NAN if self._unproven >> event & 1 else meter.count(event)
                 )
 
-    def _window(self, pid: cython.int, tid: cython.int, time_ns: cython.longlong) -> Window:
-        window: Window | None = self._by_tid.get(tid)
-        if window is None or window.pid != pid:
-            return self._replace(pid, tid, time_ns)
-        return window
-
-    def _replace(self, pid: cython.int, tid: cython.int, time_ns: cython.longlong) -> Window:
-        """Start the tid afresh in another slot; its earlier holder still gets its last sample."""
-        self.end(tid)
-        if not self._free:
-            if len(self._by_slot) < self._capacity:
-                self._free.append(len(self._by_slot))
-                self._by_slot.append(None)
-            else:
-                self._evict()
-        window: Window = Window(self._free.pop(), pid, tid, time_ns)
-        self._by_tid[tid] = self._by_slot[window.slot] = window
-        return window
-
-    def _forked(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
-        pid: cython.int = cython.cast(cython.int, ring.word(1))
-        tid: cython.int = cython.cast(cython.int, ring.word(2))
-        known: Window | None = self._by_tid.get(tid)
-        if tid <= 0 or (known is not None and known.born_ns > time_ns):
-            return  # outside our PID namespace, or already met in a ring that was read later
-        parent: cython.int = cython.cast(cython.int, ring.word(1) >> 32)
-        creator: Window | None = self._by_tid.get(ring.word(2) >> 32)
-        comm = creator.comm if creator is not None and parent != self._kthreadd else None
-        self.begin(pid, tid, time_ns, parent, comm)
-
-    def _exited(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
-        pid: cython.int = cython.cast(cython.int, ring.word(1))
-        tid: cython.int = cython.cast(cython.int, ring.word(2))
-        if tid > 0:
-            window: Window = self._window(pid, tid, time_ns)
-            if not (window.executed and self._names.proc.is_alive(pid, tid)):
-                window.ending = True
-
-    def _renamed(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
-        pid: cython.int = cython.cast(cython.int, ring.word(1))
-        tid: cython.int = cython.cast(cython.int, ring.word(1) >> 32)
-        other: Window | None
-        if tid <= 0:
+    def _settle_wait(self, window: Window, now_ns: cython.longlong) -> cython.void:
+        """Bring its wait up to a sample's end, and ask the kernel if that cannot be put off."""
+        if window.ending:
             return
-        window: Window = self._window(pid, tid, time_ns)
-        if ring.misc & _EXEC:
-            parent: cython.int = window.parent
-            window = self._replace(pid, tid, time_ns)
-            window.parent, window.executed = parent, True
-        elif tid == pid:
-            for other in self._by_slot:
-                if other is not None and other.pid == pid:
-                    other.named_ns = 0
-        # A kernel thread's name is left to /proc, which tells it from a user's.
-        window.comm = None if window.parent == self._kthreadd else decode_name(ring.text(2)[:15])
-        window.named_ns = 0
+        window.waiting.accrue(now_ns, self.gap_ns)
+        unread_ns: cython.longlong = now_ns - window.waiting.read_ns
+        overdue: cython.bint = window.forked and unread_ns * _UNREAD_PART > now_ns - window.born_ns
+        if window.waiting.unsure and (self._ready_time or overdue):
+            self._read_wait(window)
 
-    def _name(self, window: Window, now_ns: cython.longlong, identify: cython.bint) -> cython.void:
-        before: Thread | None = window.thread
-        if before and window.ending and window.comm in (None, before.comm):
-            replaced: cython.bint = self._by_tid.get(window.tid) is not window
-            if replaced or not (self._filters_cgroups and window.admitted):
-                return  # /proc may by now describe the tid's next holder
-        leader: Window | None = self._by_tid.get(window.pid)
-        process = leader.comm if leader is not None else None
-        thread, guessed = self._names.describe(
-            window.pid,
-            window.tid,
-            window.comm,
-            process,
-            window.parent,
-            window.cgroup_id,
-            before,
-            identify,
-        )
-        if identify:
-            window.identified_ns = now_ns
-        window.named_ns = now_ns
-        if window.tid != window.pid or thread.comm == thread.process:
-            window.comm = thread.comm
-        if thread == before:
-            return
-        window.thread, window.admitted = thread, self._names.admits(thread, guessed)
-        if window.admitted:
-            self.batch.threads[window.slot] = thread
-            self.batch.named.append(window.slot)
-        elif self.batch.threads.pop(window.slot, None):
-            self.batch.ended.append(window.slot)
+    def _read_wait(self, window: Window) -> cython.void:
+        kernel_ns: cython.longlong = self._proc.waited_ns(window.pid, window.tid)
+        window.waiting.correct(kernel_ns, monotonic_ns())
 
     def _write(
         self,
@@ -357,6 +221,11 @@ class Windows:
         self._counts[row, 0], self._counts[row, 1] = window.cpu_ns, wall_ns
         for event in range(self._events):
             self._counts[row, 2 + event] = scale * self._count(window, event)
+        if self._ready_time:
+            waited_ns: cython.double = window.waiting.sample(wall_ns - window.cpu_ns)
+            self._counts[row, 2 + self._events] = window.cpu_ns + waited_ns
+        self._waits[row], self._wakeups[row] = window.waiting.report(), window.waiting.wakeups
+        window.waiting.wakeups = 0
 
     def _count(self, window: Window, event: cython.int) -> cython.double:
         """An event that the probe could not provoke may be dead: 0 is a gap until it counts."""
@@ -365,29 +234,3 @@ class Windows:
                 return NAN
             self._unproven ^= 1 << event
         return window.counts[event]
-
-    def _sweep(self, now_ns: cython.longlong) -> cython.void:
-        window: Window | None
-        self._swept_ns = now_ns
-        self._names.forget()
-        for window in self._by_slot:
-            if window is not None:
-                window.activity //= 2
-                patience: cython.longlong = _WALL_LIMIT if window.ending else _DORMANT
-                if not window.is_open and now_ns - window.last_ns > patience:
-                    self._release(window)
-
-    def _evict(self) -> cython.void:
-        """Make room for many at once, so that a storm of forks costs one sort per many."""
-        window: Window
-        for window in sorted(filter(None, self._by_slot), key=_worth)[: self._capacity // 16 + 1]:
-            self.evicted += _worth(window) >= 0
-            self._release(window)
-
-    def _release(self, window: Window) -> cython.void:
-        if self._by_tid.get(window.tid) is window:
-            del self._by_tid[window.tid]
-        window.is_open = False
-        self._by_slot[window.slot] = None
-        self._free.append(window.slot)
-        self._ended.append(window.slot)

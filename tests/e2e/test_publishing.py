@@ -142,9 +142,10 @@ def test_the_documented_queries_return_data(daemon, prometheus, tmp_path):
     (tmp_path / "trace.csv").write_text("".join(lines))
     server = prometheus(daemon("--replay", tmp_path / "trace.csv").port)
     block = re.search(r"```promql\n(.*?)```", Path("docs/metrics.md").read_text(), re.DOTALL)[1]
-    ipc, errors = block.split("\n\n")
+    ipc, errors, quantile = block.split("\n\n")
     assert 0.5 < wait_for(lambda: server.query(f"{ipc} > 0"))[0][1] < 3
     assert {labels["predictor"] for labels, _ in server.query(errors)} == set(PREDICTORS)
+    assert server.query(f"{quantile} > 0")
 
 
 def test_every_series_is_documented(daemon, mosquitto, load, tmp_path):

@@ -2,6 +2,7 @@ import asyncio
 import random
 import time
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,10 +12,16 @@ from phased.daemon import health
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import parse_metric
 from phased.publish.exposition import Page
+from phased.publish.grouping import grouping
 from phased.publish.messages import Workload
+from phased.publish.pods import Pods
 from phased.publish.series import ForecastSeries
 from phased.settings import Settings
 from tools.machines import Scrape
+
+
+def by(group_by):
+    return grouping(group_by, Pods(Path("/nonexistent")), str)
 
 
 class Exporter:
@@ -24,7 +31,11 @@ class Exporter:
             self.batch, parse_metric("ipc"), predictors=["last"], headline="last"
         )
         self.series = ForecastSeries(
-            self.batch, [self.forecaster], Settings(**settings), hide_names
+            self.batch,
+            [self.forecaster],
+            chosen := Settings(**settings),
+            by(chosen.group_by),
+            hide_names,
         )
         self.slots = {}
 
@@ -61,14 +72,20 @@ def test_the_whole_page():
     for ipc in (1, 3, float("nan"), 2.5):
         exporter.tick((thread, ipc, 10))
     lines = exporter.scrape().text.replace('comm="a\\"\\\\\\\\n\\\\x1b"', "A").splitlines()
-    assert [line for line in lines if line[0] != "#" and not line.endswith(" 0.0")] == [
+    assert [
+        line
+        for line in lines
+        if line[0] != "#" and "_bucket" not in line and not line.endswith(" 0.0")
+    ] == [
         'phased_observed{A,metric="ipc",unit="a.service"} 2.5',
         'phased_forecast{A,metric="ipc",predictor="last",unit="a.service"} 2.5',
         'phased_forecast_phase{A,metric="ipc",predictor="last",unit="a.service"} 10.0',
         'phased_samples_total{A,metric="ipc",unit="a.service"} 3.0',
         'phased_scored_samples_total{A,metric="ipc",unit="a.service"} 2.0',
         'phased_forecast_error_total{A,metric="ipc",predictor="last",unit="a.service"} 2.5',
-        'phased_events_total{A,event="task-clock",unit="a.service"} 3e+07',
+        'phased_value_count{A,metric="ipc",unit="a.service"} 3',
+        'phased_value_sum{A,metric="ipc",unit="a.service"} 6.5',
+        'phased_events_total{A,event="task-clock",unit="a.service"} 30000000.0',
         'phased_events_total{A,event="instructions",unit="a.service"} 650.0',
         'phased_events_total{A,event="cycles",unit="a.service"} 300.0',
         'phased_phase_seconds_total{metric="ipc",phase="4"} 0.01',
@@ -163,7 +180,10 @@ def test_counts_are_summed_even_where_a_ratio_has_nothing_below_the_line(seed):
     batch = Batch((CPU_TIME, WALL_TIME, "context-switches", "page-faults"), 1)
     metrics = map(parse_metric, ["context-switches/page-faults", "utilization"])
     forecasters = [Forecaster(batch, metric) for metric in metrics]
-    series, expected = ForecastSeries(batch, forecasters, Settings(thread_series=1)), Counter()
+    series, expected = (
+        ForecastSeries(batch, forecasters, Settings(thread_series=1), by("comm")),
+        Counter(),
+    )
     batch.threads[0], batch.named, batch.size = Thread(1, 1, "p", "p"), [0], 1
     for _ in range(200):
         row = [rng.randrange(1, 10**7), 10**7, rng.randrange(9), rng.choice([0] * seed + [0, 3])]
@@ -177,7 +197,7 @@ def test_counts_are_summed_even_where_a_ratio_has_nothing_below_the_line(seed):
 
 def classes_page(names, hide_names=False):
     classes = {pid: Workload(1, 0, pid, name, name, 1.0) for pid, name in enumerate(names)}
-    supervisor = SimpleNamespace(up=True, restarts=0, classes=classes)
+    supervisor = SimpleNamespace(up=True, restarts=0, pid=None, classes=classes, unclassified={})
     return Scrape(
         asyncio.run(Page(lambda: health.worker(supervisor, 9, hide_names)).get()).decode()
     )

@@ -225,7 +225,7 @@ def test_after_lost_records_a_wall_time_is_unknown_but_a_ratio_holds(machine):
     [(thread, cpu_ns, wall_ns, instructions, cycles)] = m.flush()
     assert (thread.tid, cpu_ns, instructions / cycles) == (7, 12 * MS, 2)
     assert math.isnan(wall_ns)
-    assert m.windows.lost == 51
+    assert m.windows.threads.lost == 51
 
 
 def test_a_full_ring_is_a_gap_before_the_kernel_says_so(machine):
@@ -312,7 +312,7 @@ def test_a_full_table_evicts_the_least_active_and_counts_them(machine):
             slots[thread.tid].add(m.batch.slot[row])
         assert len(m.batch.threads) <= 32
     assert len(slots[7]) == 1
-    assert 1000 - 32 <= m.windows.evicted <= 1000
+    assert 1000 - 32 <= m.windows.threads.evicted <= 1000
 
 
 @pytest.mark.parametrize("seed", range(20))

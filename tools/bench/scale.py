@@ -21,6 +21,7 @@ from phased.perf.group import Counters
 from phased.perf.meter import Meter
 from phased.perf.ring import Ring
 from phased.publish.exposition import Page
+from phased.publish.grouping import BY_COMM
 from phased.publish.series import ForecastSeries
 from phased.settings import Settings
 from phased.sources.cpu_decoder import Cpu, CpuDecoder
@@ -120,7 +121,7 @@ async def serve(
 
 async def longest_stretch(source: Simulated, forecaster: Forecaster) -> tuple[float, int]:
     """The most milliseconds for which a scrape holds the event loop, and the series in it."""
-    series = ForecastSeries(source.batch, [forecaster], Settings())
+    series = ForecastSeries(source.batch, [forecaster], Settings(), BY_COMM)
     source.batch.named += source.batch.threads
     for stage in series.stages:
         stage()
@@ -141,7 +142,7 @@ async def simulate(url: str) -> list[Figure]:
         forecaster = grown(source, 256)
         cpu, service = await serve(source, forecaster, url, SECONDS)
         assert service.publisher
-        samples = service.series.groups.tally.metrics[0].table[:, 0].sum() / SECONDS
+        samples = service.exporter.series.groups.tally.metrics[0].table[:, 0].sum() / SECONDS
         stretch, series = await longest_stretch(source, forecaster)
     with contextlib.closing(Simulated(64, 3 * ticks)) as source:
         small = grown(source, 64)

@@ -15,7 +15,7 @@ _folder = tempfile.TemporaryDirectory(prefix="phased-load-")
 def executable() -> str:
     Path(_folder.name).chmod(0o755)
     target, source = f"{_folder.name}/load", Path(__file__).with_name("load.c")
-    subprocess.run(["cc", "-O1", "-pthread", "-o", target, source], check=True)
+    subprocess.run(["cc", "-O1", "-pthread", "-o", target, source, "-lm"], check=True)
     return target
 
 
@@ -40,6 +40,15 @@ class Load:
         """Each thread's CPU time, by the scheduler's own accounting."""
         return cpu_ns(self.pid)
 
+    def wait_ns(self) -> int:
+        """The time that its threads have waited for a CPU, by the same."""
+        return sum(_schedstat(self.pid, 1).values())
+
+    def freeze(self) -> None:
+        """Stop it, and wait until all its threads have."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
+
     def close(self) -> None:
         if self.process.returncode is None:
             os.killpg(self.pid, signal.SIGKILL)
@@ -53,5 +62,9 @@ class Load:
 
 
 def cpu_ns(pid: int) -> dict[int, int]:
+    return _schedstat(pid, 0)
+
+
+def _schedstat(pid: int, column: int) -> dict[int, int]:
     files = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return {int(file.parent.name): int(file.read_text().split()[0]) for file in files}
+    return {int(file.parent.name): int(file.read_text().split()[column]) for file in files}

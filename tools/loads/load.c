@@ -7,9 +7,12 @@
  *   churn N     N processes a second, each with a name of its own, for 1 ms of CPU time
  *   name TEXT   rename the process          after MS    wait before going on
  *   spin MS     use this much CPU time, and exit
+ *   serve R:US  one thread takes R requests a second, at random times, for US of CPU time each;
+ *               SIGUSR1 triples their number, and SIGUSR2 their cost
  *   trips N     time N round trips between two threads on one CPU, print ns per switch, exit
  */
 #define _GNU_SOURCE
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -36,6 +39,19 @@ static void *periodic(void *work_ns) {
         struct timespec t = {due / 1000000000, due % 1000000000};
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &t, NULL);
         spin(CLOCK_MONOTONIC, (long)work_ns);
+    }
+    return NULL;
+}
+
+static volatile sig_atomic_t request_rate, request_us;
+static void triple(int signal) { *(signal == SIGUSR1 ? &request_rate : &request_us) *= 3; }
+
+static void *serve(void *text) {
+    request_rate = atoi(text), request_us = atoi(strchr(text, ':') + 1);
+    for (long due = now(CLOCK_MONOTONIC);; due += -log(1 - drand48()) * 1e9 / request_rate) {
+        struct timespec t = {due / 1000000000, due % 1000000000};
+        if (due > now(CLOCK_MONOTONIC)) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &t, NULL);
+        spin(CLOCK_THREAD_CPUTIME_ID, 1000L * request_us);
     }
     return NULL;
 }
@@ -108,12 +124,14 @@ static void trips(long n) {
 int main(int argc, char **argv) {
     setlinebuf(stdout);
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* a test that is killed leaves no load behind */
+    signal(SIGUSR1, triple), signal(SIGUSR2, triple);
     for (int i = 1; i + 1 < argc; i += 2) {
         const char *what = argv[i];
         long n = atol(argv[i + 1]);
         if (!strcmp(what, "name")) prctl(PR_SET_NAME, argv[i + 1]);
         else if (!strcmp(what, "after")) usleep(1000 * n);
         else if (!strcmp(what, "duty")) start(periodic, 100000 * n);
+        else if (!strcmp(what, "serve")) start(serve, (long)argv[i + 1]);
         else if (!strcmp(what, "churn")) start(churn, n);
         else if (!strcmp(what, "spin")) spin(CLOCK_THREAD_CPUTIME_ID, 1000000 * n), exit(0);
         else if (!strcmp(what, "trips")) trips(n);

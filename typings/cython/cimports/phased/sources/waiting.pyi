@@ -1,0 +1,1 @@
+from phased.sources.waiting import Waiting as Waiting
