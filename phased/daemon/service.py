@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phased import logs
-from phased.batch import Thread
 from phased.daemon import console, health
 from phased.daemon.baselines import BaselineFile
 from phased.daemon.exporter import Exporter
@@ -20,12 +19,13 @@ from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import Sampling, open_sampling
 from phased.daemon.supervisor import Supervisor
 from phased.errors import PhasedError
-from phased.forecast.profiles import Profile, Profiles
+from phased.forecast.profiles import Profiles
 from phased.notify import Notifier
 from phased.perf import privileges
 from phased.perf.command import Command
 from phased.perf.procfs import Proc
-from phased.profiles.store import Store, default_directory
+from phased.profiles.folder import default_directory
+from phased.profiles.store import Store
 from phased.publish import http
 from phased.publish.compose import Composer
 from phased.publish.exposition import Collector, Family, Page, single
@@ -97,8 +97,10 @@ class Service:
         # Stages run in the order in which they are added: MQTT first, for the forecasts' age.
         self.publisher = self._add_mqtt() if settings.mqtt else None
         self._add_prometheus()
-        if settings.classify and not settings.replay:
-            self._add_worker()
+        if supervisor := Supervisor.of(
+            settings, sampling.source, self.pipeline.active, bool(command)
+        ):
+            self._add_worker(supervisor)
         if sampling.profiles:
             self._add_profiles(sampling.profiles, stack)
         if settings.record:
@@ -208,9 +210,7 @@ class Service:
         if sys.stderr.isatty() and sampling.forecasters:
             self._duties.append(partial(console.report, exporter.series.groups))
 
-    def _add_worker(self) -> None:
-        supervisor = Supervisor(self._settings.models, self._sampling.source, self.pipeline.active)
-
+    def _add_worker(self, supervisor: Supervisor) -> None:
         def announce(found: Workload) -> None:
             if self.publisher:
                 self.publisher.announce(found)
@@ -220,6 +220,11 @@ class Service:
         supervisor.on_change = announce
         if self.publisher:
             supervisor.on_forget = self.publisher.revise_classes
+        if phases := supervisor.code_phases:
+            phases.hide_names = self._hide_names
+            self._collectors.append(phases.collect)
+            if self.publisher:
+                phases.on_change = self.publisher.announce_code_phase
         self._supervisor = supervisor
         limit = self._settings.max_groups
         self._collectors.append(partial(health.worker, supervisor, limit, self._hide_names))
@@ -235,11 +240,7 @@ class Service:
     def _add_profiles(self, profiles: Profiles, stack: contextlib.ExitStack) -> None:
         """A replay's stay in memory, unless their folder is named."""
         settings, store = self._settings, None
-        exclusions = Names(exclude=settings.exclude)
-
-        def admits(one: Profile) -> bool:
-            return exclusions.admits(Thread(0, 0, one.key.thread, one.process, one.cgroup))
-
+        admits = Names(exclude=settings.exclude).admits
         if isinstance(settings.profiles, Path):
             store = Store(settings.profiles, profiles, admits)
         elif not settings.replay:

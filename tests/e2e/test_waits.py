@@ -17,9 +17,7 @@ WAITED = "phased_wait_seconds_total"
 CROWDED = {"preexec_fn": partial(os.sched_setaffinity, 0, {max(os.sched_getaffinity(0))})}
 
 
-def test_waits_after_wake_ups_and_preemptions_agree_with_the_scheduler_s(
-    daemon, load, sampler
-):
+def test_waits_after_wake_ups_and_preemptions_agree_with_the_scheduler_s(daemon, load, sampler):
     """`old` is there before the daemon, and what it had waited by then must not count."""
     hog = load("name", "hog", "busy", 2, **CROWDED)
     old = load("name", "old", "duty", 30, "duty", 30, **CROWDED)
