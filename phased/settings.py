@@ -170,7 +170,10 @@ class Settings:
         None, values.or_off(values.path), "FILE", "Its private key, if that is a file of its own."
     )
     mqtt_client_id: str | None = _setting(
-        None, values.mqtt_text, "ID", "The client id. Default: a new one for each process."
+        None,
+        values.mqtt_text,
+        "ID",
+        "The daemon's client id; govern and top add a suffix. Default: a random one.",
     )
     mqtt_rate: float | None = _setting(
         None,

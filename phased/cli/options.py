@@ -11,7 +11,8 @@ import typer
 from phased import settings
 
 Command = Callable[..., None]
-BROKER = (*(name for name in settings.SPECS if name.startswith("mqtt")), "host")
+_LOGIN = ("user", "password_file", "ca", "cert", "key", "client_id")
+BROKER = ("mqtt", *(f"mqtt_{name}" for name in _LOGIN), "host")
 _CONFIG_HELP = f"Read settings from this TOML file. Default: {settings.DEFAULT_CONFIG}, if present."
 
 

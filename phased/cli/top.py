@@ -8,6 +8,7 @@ import typer
 
 from phased.cli.options import BROKER, with_settings
 from phased.errors import PhasedError
+from phased.publish.client_id import beside_daemon
 from phased.settings import Settings
 
 _TARGETS = ("pid", "cgroup", "replay")
@@ -62,5 +63,7 @@ def top(
                 "--host chooses among the daemons on a broker.", "Give --mqtt URL too."
             )
         settings = replace(settings, mqtt=None, series=())
+    if not given("mqtt_client_id"):
+        settings = beside_daemon(settings)
     host = settings.host if given("host") or os.environ.get("PHASED_HOST") else None
     raise typer.Exit(launch.run(settings, command or [], host))

@@ -45,7 +45,9 @@ class Board:
         self._run = 0
 
     def add(self, message: Forecasts) -> None:
-        if not message.threads:
+        if not message.threads:  # the first part of a tick that was split
+            self.end(message.ended)
+            self._seq = self._seq and self._seq + 1
             return
         predictors = tuple(message.threads[0].predictors)
         if predictors != self._predictors or message.seq <= (self._seq or 0):  # another daemon

@@ -175,7 +175,9 @@ def _notes(row: Row, now_ns: int, top: float, cells: int) -> Iterator[Line]:
     """What lies ahead of the next sample, and why there is no class."""
     notes: list[tuple[str, Style]] = []
     if present := row.code_phase:
-        text = f"code phase {present.code_phase} for {max(now_ns - present.start_ns, 0) / 1e9:.1f} s"
+        text = (
+            f"code phase {present.code_phase} for {max(now_ns - present.start_ns, 0) / 1e9:.1f} s"
+        )
         if expected := present.forecast:
             when = _until(expected.end_ns, now_ns)
             text += f", then {expected.next} ({expected.probability:.0%}) {when}"

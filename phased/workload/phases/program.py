@@ -1,12 +1,15 @@
 """What all threads of a program share: the states of its HMM, and their histories of phases."""
 
 import itertools
+import math
+from array import array
 from dataclasses import dataclass
 
 from phased.workload.phases.emission import Histogram
 from phased.workload.phases.sequence import Run
 
 WAITING = 0  # the phase of a thread that does not run
+WINDOW = 45  # samples that are compared with a state at once
 MAX_STATES = 32
 MAX_HISTORIES = 8
 MAX_RUNS = 256  # in a history
@@ -15,7 +18,7 @@ MAX_RUNS = 256  # in a history
 _FIRST_SPREAD = 0.08
 _SPREAD_RATE = 0.1
 _SPREADS = 3.0
-_MARGIN, _WIDEST = 0.2, 0.7
+_MARGIN, _WIDEST = 0.12, 0.7
 
 
 @dataclass(eq=False)
@@ -24,14 +27,14 @@ class PhaseState:
 
     phase: int
     histogram: Histogram
-    spread: float = _FIRST_SPREAD  # the usual distance of its own windows
+    spread: float  # the usual distance of its own windows
     founded: int = 0  # by the program's count of entries
     entered: int = 0
 
-    @property
-    def reach(self) -> float:
-        """The distance up to which a window is this state's."""
-        return min(_MARGIN + _SPREADS * self.spread, _WIDEST)
+    def misfit(self, symbols: "array[int]") -> float:
+        """Under 1 if these samples may be its own. The more there are, the closer they must be."""
+        reach = min(_MARGIN + _SPREADS * self.spread, _WIDEST)
+        return self.histogram.distance(symbols) / reach * math.sqrt(max(len(symbols) / WINDOW, 1))
 
     def note(self, distance: float) -> None:
         self.spread += _SPREAD_RATE * (max(distance, 0) - self.spread)
@@ -49,7 +52,9 @@ class ProgramPhases:
         slot = len(self.states)
         if slot == MAX_STATES:
             slot = min(range(slot), key=lambda one: self.states[one].entered)
-        state = PhaseState(phase or self.free_number(), histogram, founded=self.entries + 1)
+        state = PhaseState(
+            phase or self.free_number(), histogram, _FIRST_SPREAD, founded=self.entries + 1
+        )
         self.states[slot : slot + 1], self.histograms[slot : slot + 1] = [state], [histogram]
         return state
 

@@ -5,25 +5,30 @@ a change that is expected needs a few samples, and any other a tenth of a second
 fits two windows in a row, a new one is founded.
 """
 
+import bisect
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from phased.workload.phases import sequence
 from phased.workload.phases.emission import Histogram, advance
-from phased.workload.phases.program import MAX_STATES, WAITING, PhaseState, ProgramPhases
+from phased.workload.phases.program import MAX_STATES, WAITING, WINDOW, PhaseState, ProgramPhases
 from phased.workload.phases.sequence import START, Run, RunForecast
 
 PERIOD_NS = 2_000_000  # of CPU time between samples
 PAUSE_NS = 150_000_000  # without a sample, after which a thread is waiting
 
+# The least that a new phase lasts. The first must last longer, or starting up would be one.
+_SHORTEST_NS, _FIRST_NS = 200_000_000, 270_000_000
+
 # In samples.
-_WINDOW = 45
-_STRIDE = 15  # between looks at the last two windows
-_UNDECIDED = 5 * _WINDOW  # the newest, which no state learns until they are surely its own
+_SPARSE_WINDOW = 24  # for a thread that gets only part of a CPU
+_LONG_WINDOW = 65  # for phases that share much of their code
+_STRIDE = 10  # between looks at the last two windows
+_UNDECIDED = 5 * WINDOW  # the newest, which no state learns until they are surely its own
 _EXPECTED_COST, _UNEXPECTED_COST = 6, 50  # of a transition, in samples that all speak for it
 
-_ALIKE = 0.3  # the distance between two windows of one new phase
+_ALIKE = 0.4  # two windows' distance, as a share of theirs from the present state
 _DUE = 0.7  # of a run's forecast length, from which its end is expected
 _GENERATED = 0.15  # the share of a state's samples from which a compiler may move it
 _BLIP_NS = 60_000_000  # a shorter run is left out of the history
@@ -90,60 +95,70 @@ class Tracker:
             advance(self.program.histograms, self._state.histogram, new, self._leads, self._spans)
         if change := self._follow_paths() or self._check_windows():
             yield from self._enter(*change)
-        elif len(self._times) >= _UNDECIDED + _WINDOW:
-            self._settle(_WINDOW)
+        elif len(self._times) >= _UNDECIDED + WINDOW:
+            self._settle(WINDOW)
 
     def _follow_paths(self) -> tuple[PhaseState, int] | None:
         """A known state that has taken over, and the number of its samples."""
-        states, count = self.program.states, len(self._times)
+        count = len(self._times)
         if not self._state:
-            state, distance = self._nearest(self._symbols)
-            taken = state and distance < state.reach and count >= 2 * self._cost(state)
-            return (state, count) if state and taken else None
+            state = self._best_fit(self._symbols)
+            return (state, count) if state and count >= 2 * self._cost(state) else None
         if (lead := max(self._leads)) < _EXPECTED_COST:
             return None
         slot = self._leads.index(lead)
-        state, span = states[slot], min(self._spans[slot], count)
-        if (
-            lead >= self._cost(state)
-            and state.histogram.distance(self._symbols[-span:]) < state.reach
-        ):
-            return state, span
-        return None
+        state, span = self.program.states[slot], min(self._spans[slot], count)
+        taken = lead >= self._cost(state) and state.misfit(self._symbols[-span:]) < 1
+        return (state, span) if taken else None
 
     def _check_windows(self) -> tuple[PhaseState, int] | None:
         """The state that has taken over, maybe a new one, if the present one no longer fits."""
-        if self._unchecked < _STRIDE or len(self._times) < _WINDOW:
+        if self._unchecked < _STRIDE or not (symbols := self._strange_samples()):
             return None
-        present, unchecked, self._unchecked = self._state, self._unchecked, 0
-        newer, older = self._symbols[-_WINDOW:], self._symbols[-2 * _WINDOW : -_WINDOW]
-        if present and present.histogram.distance(newer) < present.reach:
-            self._misfits = 0
-            return None
-        self._misfits += unchecked
-        if len(older) < _WINDOW or (present and present.histogram.distance(older) < present.reach):
-            return None
-        restless = self._misfits >= _UNDECIDED - _WINDOW  # then that is what this phase is like
-        if not restless and Histogram(older).distance(newer) > _ALIKE:
-            return None
-        symbols = self._symbols[-self._misfits :] if restless else older + newer
-        state, distance = self._nearest(symbols)
-        known = state if state and distance < state.reach else None
+        present, known = self._state, self._best_fit(symbols)
         if known and known is present:
             return None
         histogram = known.histogram if known else Histogram(symbols)
-        span = len(self._times)
+        span = len(symbols)
         if present:
-            span = max(histogram.takes_over(present.histogram, self._symbols), _WINDOW)
+            span = max(histogram.takes_over(present.histogram, self._symbols), span // 2)
         if not known:
             phase = self._recompiled(histogram, self._times[-span])
             known = self.program.found(histogram, phase)
             self._copies = [*self._copies, known][-MAX_STATES:] if phase else self._copies
         return known, span
 
-    def _nearest(self, symbols: "array[int]") -> tuple[PhaseState | None, float]:
-        distances = {state: state.histogram.distance(symbols) for state in self.program.states}
-        return min(distances.items(), key=lambda pair: pair[1], default=(None, 1.0))
+    def _strange_samples(self) -> "array[int] | None":
+        """The newest two windows, if they are like each other and unlike the present state."""
+        present, symbols, unchecked, self._unchecked = (
+            self._state,
+            self._symbols,
+            self._unchecked,
+            0,
+        )
+        if self._newest_ns - self._times[0] < (_SHORTEST_NS if self.segment else _FIRST_NS):
+            return None
+        recent = len(self._times) - bisect.bisect(self._times, self._newest_ns - _SHORTEST_NS)
+        self._misfits += unchecked
+        fitted = True
+        for size in (max(_SPARSE_WINDOW, min(recent // 2, WINDOW)), _LONG_WINDOW):
+            newer, older = symbols[-size:], symbols[-2 * size : -size]
+            if present and present.misfit(newer) < 1:
+                continue
+            fitted = False
+            if len(older) < size or (present and present.misfit(older) < 1):
+                continue
+            apart = present.histogram.distance(older + newer) if present else 1
+            if Histogram(older).distance(newer) < _ALIKE * apart:
+                return older + newer
+        if fitted:
+            self._misfits = 0
+        # A phase may be too restless for any two windows to be alike.
+        return symbols[-self._misfits :] if self._misfits >= _UNDECIDED - WINDOW else None
+
+    def _best_fit(self, symbols: "array[int]") -> PhaseState | None:
+        fitting = (state for state in self.program.states if state.misfit(symbols) < 1)
+        return min(fitting, key=lambda state: state.histogram.distance(symbols), default=None)
 
     def _cost(self, state: PhaseState) -> float:
         expected = self.segment.forecast if self.segment else self._opening
@@ -170,6 +185,8 @@ class Tracker:
         return phase if any(state.histogram.generated >= _GENERATED for state in own) else None
 
     def _enter(self, state: PhaseState, span: int) -> Iterator[Segment]:
+        # What came before a thread's first phase, or the first after a pause, was its start.
+        start_ns = self._times[-span if self._state else 0] - PERIOD_NS // 2
         self._settle(len(self._times) - span)
         self.program.enter(state)
         # Code that runs again was not replaced, so what was taken for its copy is another phase.
@@ -178,7 +195,7 @@ class Tracker:
                 copy.phase = self.program.free_number()
         self._state, self._misfits = state, 0
         self._reset_paths()
-        yield from self._begin(state.phase, self._times[0] - PERIOD_NS // 2)
+        yield from self._begin(state.phase, start_ns)
 
     def _begin(self, phase: int, start_ns: int) -> Iterator[Segment]:
         history, before = self._history, self.segment
@@ -205,8 +222,8 @@ class Tracker:
     def _settle(self, count: int) -> None:
         """The oldest undecided samples were the present state's."""
         if state := self._state:
-            for first in range(0, count - _WINDOW + 1, _WINDOW):
-                state.note(state.histogram.distance(self._symbols[first : first + _WINDOW]))
+            for first in range(0, count - WINDOW + 1, WINDOW):
+                state.note(state.histogram.distance(self._symbols[first : first + WINDOW]))
             state.histogram.add(self._symbols[:count])
         del self._symbols[:count], self._times[:count]
 
