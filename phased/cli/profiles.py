@@ -59,6 +59,7 @@ def forget(
     everything: Annotated[bool, typer.Option("--all", help="Forget every profile.")] = False,
 ) -> None:
     """Delete profiles. A running daemon follows within seconds."""
+    from phased.daemon import baselines
     from phased.profiles.store import thread_of
 
     if bool(names) == everything:
@@ -71,7 +72,7 @@ def forget(
     for path in stored if everything else chosen:
         path.unlink(missing_ok=True)
     for directory in _directories(settings) if everything else ():
-        (directory / "baselines.json").unlink(missing_ok=True)
+        (directory / baselines.NAME).unlink(missing_ok=True)
     count = len(stored if everything else chosen)
     print(f"{count} profile{'s' * (count != 1)} forgotten.")
 

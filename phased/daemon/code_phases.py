@@ -119,7 +119,7 @@ class CodePhases:
             self._count(stay, now_ns - _UNSETTLED_NS)
         for key in [key for key, last in self._counted_ns.items() if last < now_ns - _EXPIRY_NS]:
             del self._seconds[key], self._counted_ns[key]
-        names = ("comm", "program", "code_phase")
+        names = ("comm", "digest", "code_phase")
         yield Family(
             "phased_code_phase_seconds_total",
             "Time that followed threads spent in a code phase.",
