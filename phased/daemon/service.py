@@ -176,7 +176,7 @@ class Service:
                 publisher.offer(message)
 
         def collect() -> Iterator[Family]:
-            connected = publisher.client is not None
+            connected = publisher.session is not None
             yield single("phased_mqtt_connected", "Whether the broker has accepted us.", connected)
             yield single("phased_mqtt_published_total", "Messages sent.", publisher.published)
             yield single("phased_mqtt_dropped_total", "Messages not sent.", publisher.dropped)
