@@ -1,6 +1,7 @@
 """The catalogue of events: one name for each, however a command line or a file spells it."""
 
 import re
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -49,15 +50,28 @@ MISS_EVENTS = (
     ARM_MISSES[2],
 )
 
+_ARM_MISS_CODES = dict(zip(ARM_MISSES, (0x37, 0x2A, 0x17), strict=True))
+# Raw codes that mean the same on every CPU of Arm's architecture, of Intel's and of AMD's.
+_ARCHITECTURAL_CODES = (
+    {"instructions": 0x08, "cycles": 0x11, **_ARM_MISS_CODES},
+    {"instructions": 0xC0, "cycles": 0x3C, "cache-misses": 0x412E},
+    {"instructions": 0xC0, "cycles": 0x76},
+)
+_RAW_CODE = re.compile(
+    r"(?i)(?<![^/])(?:r|(?:r|event=|config=)?0x)([0-9a-f]+)(?:,umask=(?:0x)?0+)?(?![^:/])"
+)
+
 _TIME, _CYCLES = Rate(1, 1), Rate(2, 6)
 _MISSES, _FAULTS, _SWITCHES = Rate(0.005, 0.1), Rate(2e-5, 5e-4), Rate(2e-6, 1e-4)
 _INSTRUCTION_NAMES = (
     "inst_retired inst_retired.any inst_retired.any_p ex_ret_instr instructions_retired "
-    "retired_instructions"
+    "retired_instructions instr_retired_any instr_retired_any_p instruction_retired "
+    "PAPI_TOT_INS PERF_COUNT_HW_INSTRUCTIONS"
 )
 _CYCLE_NAMES = (
     "cpu-cycles cpu_clk_unhalted.thread cpu_clk_unhalted.thread_p cpu_clk_unhalted.core "
-    "cpu_clk_unhalted.core_p ls_not_halted_cyc"
+    "cpu_clk_unhalted.core_p ls_not_halted_cyc cpu_clocks_unhalted cycles_not_in_halt "
+    "unhalted_core_cycles PAPI_TOT_CYC PERF_COUNT_HW_CPU_CYCLES"
 )
 _STALL_NAMES = "cycle_activity.stalls_l3_miss stall_backend_mem"
 # In the kernel's order, with the rates of accesses and of misses.
@@ -92,6 +106,7 @@ def _hardware(name: str, config: int, rate: Rate, aliases: str = "") -> Event:
 _EVENTS = [
     Event(CPU_TIME, Kind.CLOCK, rate=_TIME),
     Event(WALL_TIME, Kind.CLOCK, rate=Rate(1, 20)),
+    Event("ready-clock", Kind.CLOCK, rate=_TIME),
     Event("cpu-clock", Kind.SOFTWARE, 0, _TIME),
     Event("page-faults", Kind.SOFTWARE, 2, _FAULTS, "faults"),
     Event("context-switches", Kind.SOFTWARE, 3, _SWITCHES, "cs", kernel_only=True),
@@ -100,14 +115,14 @@ _EVENTS = [
     Event("major-faults", Kind.SOFTWARE, 6, Rate(2e-7, 2e-5)),
     _hardware("cycles", 0, _CYCLES, _CYCLE_NAMES),
     _hardware("instructions", 1, Rate(2, 20), _INSTRUCTION_NAMES),
-    _hardware("cache-references", 2, Rate(0.02, 0.4)),
-    _hardware("cache-misses", 3, _MISSES),
-    _hardware("branches", 4, _CACHES["branch"][0], "branch-instructions"),
-    _hardware("branch-misses", 5, _CACHES["branch"][1]),
+    _hardware("cache-references", 2, Rate(0.02, 0.4), "PAPI_L3_TCA"),
+    _hardware("cache-misses", 3, _MISSES, "PAPI_L3_TCM"),
+    _hardware("branches", 4, _CACHES["branch"][0], "branch-instructions PAPI_BR_INS"),
+    _hardware("branch-misses", 5, _CACHES["branch"][1], "PAPI_BR_MSP"),
     _hardware("bus-cycles", 6, Rate(0.03, 0.1)),
-    _hardware("stalled-cycles-frontend", 7, Rate(0.3, 2), "idle-cycles-frontend"),
-    _hardware("stalled-cycles-backend", 8, Rate(0.6, 2), "idle-cycles-backend"),
-    _hardware("ref-cycles", 9, Rate(2, 4)),
+    _hardware("stalled-cycles-frontend", 7, Rate(0.3, 2), "idle-cycles-frontend stall_frontend"),
+    _hardware("stalled-cycles-backend", 8, Rate(0.6, 2), "idle-cycles-backend stall_backend"),
+    _hardware("ref-cycles", 9, Rate(2, 4), "cpu_clk_unhalted_ref PAPI_REF_CYC"),
     *(
         _cache_event(level, operation, missed)
         for level in range(len(_CACHES))
@@ -116,7 +131,7 @@ _EVENTS = [
     ),
     *(
         Event(name, Kind.VENDOR, code, _MISSES, provoked=True)
-        for name, code in zip((ZEN_MISSES, *ARM_MISSES), (0x4843, 0x37, 0x2A, 0x17), strict=True)
+        for name, code in {ZEN_MISSES: 0x4843, **_ARM_MISS_CODES}.items()
     ),
     Event(STALL_CYCLES, Kind.VENDOR, rate=Rate(0.4, 2), aliases=_STALL_NAMES, provoked=True),
     Event("offcore-demand-data-reads", Kind.FOREIGN, rate=_MISSES),
@@ -127,7 +142,9 @@ CATALOGUE = {event.name: event for event in _EVENTS}
 
 
 def _key(name: str) -> str:
-    return re.sub("[ _]", "-", re.sub(r" ?[(\[](counts?|#)[)\]]$", "", name.lower()))
+    """Without libpfm's `perf::`, a spreadsheet's `(count)` and LIKWID's `:FIXC0`."""
+    bare = re.sub(r"^\w+::| ?[(\[](counts?|#)[)\]]$|:(fixc|pmc)\d+$", "", name.lower())
+    return re.sub("[ _.:]", "-", bare)
 
 
 _NAMES = {
@@ -159,6 +176,22 @@ def parse_event(text: str) -> Spelling:
     scope = "".join(level for level in "hku" if level in modifiers)
     name = _NAMES.get(_key(name), name)
     return Spelling(name, "" if pmu == "cpu" else pmu, "" if {"k", "u"} <= set(scope) else scope)
+
+
+def parse_events(texts: Sequence[str]) -> list[Spelling]:
+    """A file's events. Raw codes get an architecture's names if that supplies what IPC lacks."""
+    events = [parse_event(text) for text in texts]
+    named = {event.name for event in events}
+    for codes in () if named.issuperset(IPC_EVENTS) else _ARCHITECTURAL_CODES:
+        names = {code: name for name, code in codes.items() if name not in named}
+        decoded = [parse_event(_name_code(text, names)) for text in texts]
+        if {event.name for event in decoded}.issuperset(IPC_EVENTS):
+            return decoded
+    return events
+
+
+def _name_code(text: str, names: dict[int, str]) -> str:
+    return _RAW_CODE.sub(lambda code: names.get(int(code[1], 16), code[0]), text)
 
 
 def canonical(text: str) -> str:

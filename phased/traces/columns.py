@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phased.events import IPC_EVENTS, Spelling
+from phased.traces.stencil import Column
 
-Column = NDArray[np.float64]
+Columns = dict[Spelling, Column]
 
 
 def note_scopes(file: str, events: Collection[Spelling]) -> list[str]:
@@ -20,7 +21,7 @@ def note_scopes(file: str, events: Collection[Spelling]) -> list[str]:
     return []
 
 
-def merge(columns: dict[Spelling, Column]) -> dict[str, Column]:
+def merge(columns: Columns) -> dict[str, Column]:
     """One column per event name. The columns given are changed."""
     by_pmu: dict[str, dict[str, dict[str, Column]]] = {}
     for event, column in columns.items():

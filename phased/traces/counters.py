@@ -1,4 +1,4 @@
-"""Reads any file of counter samples: a recording, `perf stat -I` output, or CSV."""
+"""Reads any file of counter samples: a recording, the output of perf, PCM or LIKWID, or CSV."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,8 @@ import numpy as np
 
 from phased.batch import Thread
 from phased.errors import PhasedError
-from phased.traces import perfstat, sheet
+from phased.events import IPC_EVENTS
+from phased.traces import likwid, pcm, perflines, perfstat, sheet
 from phased.traces.files import STDIN, display_name, open_bytes, peek
 from phased.traces.frames import MAGIC, Recording
 from phased.traces.text import Text
@@ -31,19 +32,19 @@ def read_counters(path: str | Path, *, progress: bool = True) -> Trace:
     """The whole file, in memory. `-` is standard input."""
     file = display_name(path)
     with open_bytes(path, progress=progress) as stream:
-        start, stream = peek(stream, len(MAGIC))
+        start, stream = peek(stream, len(MAGIC), path)
         return _join(Recording(stream, file), file) if start == MAGIC else _read_text(stream, file)
 
 
 def read_each(files: Sequence[str]) -> Iterator[tuple[str, Trace]]:
     """Each file with its trace, one at a time."""
     if list(files).count(STDIN) > 1:
-        raise PhasedError("standard input can be read only once. Name - once.")
+        raise PhasedError("standard input can be read only once.", "Name - once.")
     for file in files:
         try:
             yield file, read_counters(file)
         except MemoryError:
-            raise PhasedError(f"{file} does not fit in memory. Split it with `head`.") from None
+            raise PhasedError(f"{file} does not fit in memory.", "Split it with `head`.") from None
 
 
 @contextmanager
@@ -51,7 +52,7 @@ def stream_counters(path: str | Path) -> Iterator[Stream]:
     """The same samples. A recording is read as its blocks are asked for, in bounded memory."""
     file = display_name(path)
     with open_bytes(path, progress=False) as stream:
-        start, stream = peek(stream, len(MAGIC))
+        start, stream = peek(stream, len(MAGIC), path)
         if start == MAGIC:
             recording = Recording(stream, file)
             yield Stream(file, recording.events, True, recording.blocks(), recording.top_hz)
@@ -64,30 +65,36 @@ def _read_text(stream: BinaryIO, file: str) -> Trace:
     text = Text(stream, file)
     start = text.head
     if not start.strip():
-        raise PhasedError(f"{file} is empty. Record counters with {_RECORD}.")
+        raise PhasedError(f"{file} is empty.", f"Record counters with {_RECORD}.")
     if start.startswith("PERFILE2"):
-        raise PhasedError(f"{file} is perf's binary data. Save text instead, with {_RECORD}.")
+        raise PhasedError(f"{file} is perf's binary data.", f"Save text instead, with {_RECORD}.")
     if "\0" in start[:64]:
-        raise PhasedError(f"{file} is not UTF-8 text. Save it as CSV in UTF-8, plain or gzipped.")
-    layout = perfstat.find_layout(start)
+        raise PhasedError(
+            f"{file} is not UTF-8 text.", "Save it as CSV in UTF-8, plain or gzipped."
+        )
+    if trace := likwid.read_timeline(text) or pcm.read_pcm(text):
+        return trace
+    grammar = perflines.find_grammar(start)
     # A row of CSV can pass for perf's, as `0.01,4000,,warm` does, but perf repeats its events.
-    columns = None if layout and start.count("cycles") > 1 else sheet.find_layout(start)
-    if columns and columns.names_ipc():
-        return sheet.read_sheet(text, columns)
-    if layout:
-        return perfstat.read_perf_stat(text, layout)
+    header = None if grammar and start.count("cycles") > 1 else sheet.find_header(start)
+    if header and sheet.ipc_events(header.names) == len(IPC_EVENTS):
+        return sheet.read_sheet(text, header)
     # What looks like other CSV may be a program's own output, with perf's further on.
-    while text.look_further():
-        if layout := perfstat.find_layout(text.head):
-            return perfstat.read_perf_stat(text, layout)
-    if perfstat.lacks_intervals(text.head):
-        raise PhasedError(f"{file} has only perf's totals, no intervals. Record it with {_RECORD}.")
-    if columns:
-        return sheet.read_sheet(text, columns)
+    while not grammar and text.look_further():
+        grammar = perflines.find_grammar(text.head)
+    if grammar:
+        return perfstat.read_perf(text, grammar)
+    if perflines.lacks_intervals(text.head):
+        raise PhasedError(
+            f"{file} has only perf's totals, no intervals such as -I 10 gives.",
+            f"Record it with {_RECORD}.",
+        )
+    if header:
+        return sheet.read_sheet(text, header)
     raise PhasedError(
-        f"{file} has no counters: line 1 is {start.splitlines()[0][:40]!r}.\n"
-        "Give a recording, the output of `perf stat -I`, or CSV under a header that names the "
-        "events, such as `instructions,cycles`."
+        f"{file} has no counters: line 1 is {start.splitlines()[0][:40]!r}.",
+        "Give a recording, the output of `perf stat -I`, `pcm -csv` or `likwid-perfctr -t`, or CSV "
+        "under a header that names the events, such as `instructions,cycles`.",
     )
 
 

@@ -104,7 +104,8 @@ class Recording:
             version = line.removeprefix(MAGIC).strip().decode(errors="replace")
             raise PhasedError(
                 f"{name} is a recording in format {version}, and this phased reads format "
-                f"{VERSION}. Upgrade phased."
+                f"{VERSION}.",
+                "Upgrade phased.",
             )
         header = self._payload()
         if header is None:
@@ -192,6 +193,6 @@ class Recording:
 
     def _damaged(self, why: str) -> PhasedError:
         return PhasedError(
-            f"{self._name} is damaged in the frame at byte {self._offset} ({why}).\n"
-            f"What comes before is sound: keep it with `head -c {self._offset}`."
+            f"{self._name} is damaged in the frame at byte {self._offset} ({why}).",
+            f"What comes before is sound: keep it with `head -c {self._offset}`.",
         )

@@ -1,282 +1,248 @@
-"""Reads the output of `perf stat -I`: its table, its separated values and its JSON."""
+"""Reads the output of `perf stat -I`, and that of `perf script` on `perf stat record -I`.
 
-import json
+A line is one count. The lines of one series in one interval make a row.
+"""
+
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from phased.batch import CPU_TIME, WALL_TIME
-from phased.events import IPC_EVENTS, MODIFIERS, Spelling, parse_event
-from phased.traces import hybrid, perfstat_scan, scan
-from phased.traces.columns import merge, note_scopes
-from phased.traces.text import MAX_EVENTS, Roster, Text, unquote
+from phased.errors import PhasedError
+from phased.events import IPC_EVENTS, Spelling, parse_event, parse_events
+from phased.traces.columns import Columns
+from phased.traces.hybrid import weigh_by_running_time
+from phased.traces.perflines import JSON, SCRIPT, Grammar, find_grammar, object_a_line
+from phased.traces.stencil import LARGEST_COUNT, Column, Fields, Stencil, parse_counts
+from phased.traces.text import MAX_EVENTS, Roster, Text
 from phased.traces.trace import Trace
 
+_NAMED = ("event", "key", "cgroup")
 _ADVICE = (
     "Mend or delete that line. `perf stat -o FILE` keeps a program's output out of the counts."
 )
-_UNITS = "msec|ns|Joules|MiB|Bytes"
-_CPU_GROUP = r"S\d+(?:-[A-Z]+\d+)*|N\d+"
-_COUNT = r"(?:\d[\d.,' \xa0\u2009\u2019\u202f]{0,40}?(?:[eE]\+?\d+)?|<not [a-z]+>)"
-_KEY = rf"(?:(?P<cpu>CPU\d+)|(?P<group>{_CPU_GROUP}) *(?P=sep) *\d+|(?P<thread>.{{0,64}}?-\d+))"
-_SEPARATED = re.compile(
-    r"(?<![\d.,])(?P<time>\d{1,10}[.,]\d{1,17}(?:E[-+]\d\d)?)(?P<sep>[^\w\n .<][^\w\n<]{0,3}?)"
-    rf"(?:{_KEY}(?P=sep))? *{_COUNT}(?P=sep) *(?:{_UNITS})?(?P=sep) *[A-Za-z]"
-)
-_TABLE = re.compile(
-    rf"(?<!\d)(?P<time>\d{{1,10}}\.\d{{9}})(?P<sep> ) {{0,64}}(?:{_KEY} +)?{_COUNT}"
-    rf"(?:  +| (?:{_UNITS}) +| (?=\S*(?:cycles|instructions)))[A-Za-z]"
-)
-_KINDS = {
-    "cpu": perfstat_scan.CPU_KEY,
-    "group": perfstat_scan.CPU_GROUP_KEY,
-    "thread": perfstat_scan.THREAD_KEY,
-}
-_LETTER = re.compile("[A-DF-Za-df-z]")  # every event has one, and no number has
-_JSON_TIME = re.compile(r'"interval" *:')
-_JSON_COUNT = re.compile(r'"(?:counter-value|metric-unit)" *:')
-_INDENTED = re.compile(r'\{\n(?:[ \t]+".*\n){1,32}[ \t]*\}')
-_EVENT_THEN_REST = re.compile(r"([^/\0]*/[^/]*/[^\0]*|[^\0]*)\0?(.*)", re.DOTALL)
-_WITHOUT_INTERVALS = re.compile(
-    rf'Performance counter stats for|"counter-value"|^{_COUNT}([,;\t])(?:{_UNITS})?\1[a-z]\S*\1\d',
-    re.MULTILINE,
-)
 
 
-class Layout(NamedTuple):
-    separator: str  # a space for the table, empty for JSON
-    kind: int  # of key
+def read_perf(text: Text, grammar: Grammar) -> Trace:
+    lines, roster = _Lines(text, grammar), Roster(text.file)
+    table = _Table(lines, partial(_series, roster, grammar))
+    _check_intervals(text, grammar, lines, table)
+
+    columns = table.columns("count")
+    seconds = lines.field["time"][table.starts]
+    if grammar.form == SCRIPT:
+        seconds /= 1e9
+        _scale_differences(columns, table, lines)
+    elif grammar.key != "group" and "running" in lines.field:
+        shares = {e: np.nan_to_num(c / 100, nan=1) for e, c in table.columns("percent").items()}
+        weigh_by_running_time(columns, table.columns("running"), shares)
+    for event, column in columns.items():
+        # Some versions of perf give the clock no unit: then fractions are milliseconds.
+        unit = table.units[event]
+        if unit == "msec" or (event.name == CPU_TIME and not unit and (column % 1 > 0).any()):
+            column *= 1e6
+    is_sparse = grammar.key == "thread" or any(event.pmu for event in columns)
+    notes = [] if is_sparse else _note_absent(text.file, table, seconds)
+    tick_ns, wall_ns = _clock(seconds)
+    columns[Spelling(WALL_TIME, "", "")] = wall_ns[table.interval]
+    return roster.trace(table.owner, tick_ns[table.interval], columns, notes)
 
 
-def find_layout(head: str) -> Layout | None:
-    if _JSON_TIME.search(head) and _JSON_COUNT.search(head):
-        return Layout("", perfstat_scan.NO_KEY)
-    for line in head.split("\n"):
-        bare = line[:300].replace('"', "")
-        if not _LETTER.search(bare):
-            continue
-        if match := _SEPARATED.search(bare) or _TABLE.search(bare):
-            kind = next((k for name, k in _KINDS.items() if match[name]), perfstat_scan.NO_KEY)
-            return Layout(match["sep"].rstrip(" ") or " ", kind)
-    return None
+class _Lines:
+    """An array for each field of the lines that hold counts. A name is given by its number."""
 
+    def __init__(self, text: Text, grammar: Grammar) -> None:
+        self.names = {name: defaultdict[str, int](count().__next__) for name in _NAMED}
+        self.units: dict[str, str] = {}  # by event
+        self.foreign: dict[int, bool] = {}  # other lines' numbers: whether each names an event
+        self._text, self._grammar = text, grammar
+        self._numeric = ["time", "count"]
+        self._parts: dict[str, list[NDArray[Any]]] = defaultdict(list)
 
-def lacks_intervals(head: str) -> bool:
-    return bool(_WITHOUT_INTERVALS.search(head))
+        stencil, first = Stencil(grammar.line, grammar.skip), 1
+        for chunk in object_a_line(text.chunks()) if grammar.form == JSON else text.chunks():
+            fields = Fields(stencil, chunk)
+            self._add(fields, first)
+            lines = chunk.split("\n") if len(fields.strays) else []
+            for index in fields.strays.tolist():
+                if not (text.is_cut_short and index == fields.lines - 1 and self.units):
+                    self._add_stray(first + index, lines[index])
+            first += fields.lines
+        self.field = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
+        if text.is_cut_short and first - 1 in self.field["line"][-1:] and self._ends_in_stump():
+            self.field = {name: values[:-1] for name, values in self.field.items()}
+        for line in self.field["line"][self.field["count"] > LARGEST_COUNT][:1]:
+            raise text.bad_line(line, "its count is more than any counter holds", _ADVICE)
 
+    def _add(self, fields: Fields, first: int) -> None:
+        for name, numbers in self.names.items():
+            self._parts[name].append(fields.numbered(name, numbers))
+        if len(self.names["event"]) > len(self.units):
+            self.units |= zip(fields.texts("event"), fields.texts("unit"), strict=True)
+            if len(self.units) > MAX_EVENTS:
+                raise PhasedError(f"{self._text.file} has more than {MAX_EVENTS} events.")
+            if self._grammar.form == SCRIPT or any(parse_event(name).pmu for name in self.units):
+                self._numeric[2:] = "running", "percent", "enabled"
+        for name in self._numeric:
+            if name not in self._parts:  # the lines so far have done without it
+                self._parts[name] = [np.full(len(part), np.nan) for part in self._parts["line"]]
+            self._parts[name].append(fields.numbers(name))
+        self._parts["line"].append(first + fields.matched)
 
-def read_perf_stat(text: Text, layout: Layout) -> Trace:
-    return _Reader(text, layout).read()
-
-
-class _Foreign(NamedTuple):
-    """A line that is not perf's: a program's own output, or damage."""
-
-    line: int
-    rows_before: int
-    names_event: bool
-
-
-class _Reader:
-    def __init__(self, text: Text, layout: Layout) -> None:
-        self._text = text
-        self._layout = layout
-        # The scanner takes a separator of one byte.
-        self._separator = layout.separator if len(layout.separator.encode()) < 2 else "\x1f"
-        self._roster = Roster(text.file)
-        self._columns: dict[Spelling, int] = {}
-        self._width = scan.FIRST_COUNT  # of the table
-        self._units: dict[Spelling, str] = {}
-        self._foreign: list[_Foreign] = []
-        self._scanner = perfstat_scan.PerfScanner(
-            self._separator, layout.kind, self._column, self._running, self._series, self._skip
-        )
-
-    def read(self) -> Trace:
-        table = self._scan()
-        self._join_scopes(table)
-        starts = np.diff(table[scan.TIME], prepend=-1) != 0
-        interval = np.cumsum(starts) - 1
-        self._check_foreign(table, interval)
-        notes = self._note_absent(table, interval) + note_scopes(self._text.file, self._columns)
-
-        columns = {}
-        for event, index in self._columns.items():
-            column = columns[event] = table[index]
-            column[column == scan.ABSENT] = np.nan
-            if _in_milliseconds(event.name, self._units[event], column):
-                column *= 1e6
-        if self._layout.kind in (perfstat_scan.NO_KEY, perfstat_scan.THREAD_KEY):
-            running = {
-                event: hybrid.Running(table[index + 1], table[index + 2])
-                for event, index in self._columns.items()
-                if event.pmu
-            }
-            hybrid.weigh_by_running_time(columns, running)
-        tick_ns, wall_ns = _clock(table[scan.TIME, starts])
-        merged = merge(columns) | {WALL_TIME: wall_ns[interval]}
-        return self._roster.trace(
-            self._text.file, table[scan.SERIES], tick_ns[interval], merged, notes
-        )
-
-    def _scan(self) -> NDArray[np.float64]:
-        theirs = self._layout.separator
-        chunks = self._text.chunks()
-        chunks = (c.replace(theirs, self._separator) for c in chunks) if theirs else _unfold(chunks)
-        try:
-            return self._text.scan(self._scanner, chunks, _ADVICE)
-        except perfstat_scan.RoundedTimes:
-            why = "the intervals above it have the same time, as if a spreadsheet had rounded it"
-            advice = "Save the first column with more decimals, or give the file that perf wrote."
-            raise self._text.bad_line(self._scanner.line_number, why, advice) from None
-
-    def _join_scopes(self, table: NDArray[np.float64]) -> None:
-        """Of appended runs, one may count `cycles` and another, without privileges, `cycles:u`."""
-        first: dict[tuple[str, str], int] = {}
-        for event, index in list(self._columns.items()):
-            if (earlier := first.setdefault((event.name, event.pmu), index)) != index:
-                present = table[index] != scan.ABSENT
-                if (table[earlier, present] == scan.ABSENT).all():
-                    for offset in range(_width(event)):
-                        table[earlier + offset, present] = table[index + offset, present]
-                    del self._columns[event]
-
-    def _column(self, label: bytes) -> tuple[int, str, bool]:
-        unit, name, cgroup = self._split(label.decode(errors="replace"))
-        event = parse_event(name)
-        # Numbers and words that a program printed may pass for a line that a spreadsheet saved.
-        if not event.name or not (self._scanner.exact or re.fullmatch(f"|{_UNITS}", unit)):
-            raise scan.BadLine("it names no event")
-        if event not in self._columns:
-            if len(self._columns) == MAX_EVENTS:
-                raise scan.BadLine(f"the file has more than {MAX_EVENTS} events")
-            self._columns[event] = self._width
-            self._width += _width(event)
-            self._units[event] = unit
-        return self._columns[event], cgroup, bool(event.pmu)
-
-    def _running(self, text: bytes) -> tuple[float, float]:
-        return hybrid.parse_running(text.decode(errors="replace"), self._separator)
-
-    def _split(self, label: str) -> tuple[str, str, str]:
-        """Unit, event and cgroup."""
-        if not self._separator:
-            unit, name, cgroup = map(_unescape, label.split("\n"))
-            return unit, name, cgroup
-        if self._separator == " ":
-            words = re.split(r" +(?!\[| )", label.strip())
-            has_unit = len(words) > 1 and not label.startswith(" ")
-            unit = words.pop(0) if has_unit else ""
-            return unit, words[0], " ".join(words[1:])
-        unit, _, rest = label.replace('"', "").replace(self._separator, "\0").partition("\0")
-        if self._separator == ":":
-            rest = re.sub(rf"\0(?={MODIFIERS}(\0|$))", ":", rest, count=1)
-        match = _EVENT_THEN_REST.fullmatch(rest)
-        assert match
-        name, cgroup = (part.replace("\0", self._separator).strip() for part in match.groups())
-        return unit.strip(), name, cgroup
-
-    def _series(self, raw: bytes, cgroup: str) -> int:
-        key = raw.decode(errors="replace")
-        if self._separator:
-            key = unquote(key).replace(self._separator, self._layout.separator)
-        else:
-            key = _unescape(key)
-        if not key and self._layout.kind == perfstat_scan.NO_KEY:
-            return self._roster.whole_file(cgroup)
-        if match := re.fullmatch(r"CPU(\d{1,6})", key):
-            return self._roster.cpu(int(match[1]), cgroup)
-        if re.fullmatch(_CPU_GROUP, key):
-            return self._roster.other(key, cgroup)
-        if match := re.fullmatch(r"(.*)-(\d{1,9})", key):
-            return self._roster.thread(match[1], int(match[2]))
-        raise scan.BadLine(f"{key[:60]!r} is not a CPU or a thread")
-
-    def _skip(self, line: bytes) -> None:
-        names_event = b"cycles" in line or b"instructions" in line
-        other = find_layout(line.decode(errors="replace")) if names_event else None
-        if other and other.separator != self._layout.separator:
+    def _add_stray(self, number: int, line: str) -> None:
+        names_event = self.foreign[number] = "cycles" in line or "instructions" in line
+        if names_event and (other := find_grammar(line)) and other.form != self._grammar.form:
             why = "it is perf's, but in another form than the lines above"
             advice = "Put each form in a file of its own, and name them all."
-            raise self._text.bad_line(self._scanner.line_number, why, advice)
-        foreign = _Foreign(self._scanner.line_number, self._scanner.rows, names_event)
-        if self._foreign and self._foreign[-1].rows_before == foreign.rows_before:
-            if self._foreign[-1].names_event and (foreign.rows_before or not names_event):
-                return
-            self._foreign.pop()
-        self._foreign.append(foreign)
+            raise self._text.bad_line(number, why, advice)
+        if re.match(self._grammar.damaged, line):
+            why = f"{line.strip()[:60]!r} is not a time, a count and an event"
+            value = re.search(r'"counter-value" *: *"([^"]{1,60})"', line)
+            if value and parse_counts([value[1]])[0] < 0:
+                why = f"{value[1]!r} is not a count"
+            raise self._text.bad_line(number, why, _ADVICE)
 
-    def _check_foreign(self, table: NDArray[np.float64], interval: NDArray[np.int64]) -> None:
-        """A foreign line is damage if an interval by it has fewer counts than those around."""
-        if not self._foreign or not len(interval) or not interval[-1]:
-            return
-        present = sum(table[index] != scan.ABSENT for index in self._columns.values())
-        counts = np.bincount(interval, present)
-        beside = np.pad(counts, 1, constant_values=np.inf)
-        short = counts < np.minimum(beside[:-2], beside[2:])
-        for line, rows_before, names_event in self._foreign:
-            if self._layout.kind == perfstat_scan.THREAD_KEY and not names_event:
-                continue  # perf leaves out idle threads, so short intervals are the rule
-            times = table[scan.TIME, max(rows_before - 1, 0) : rows_before + 1]
-            if rows_before == len(interval) or times[-1] < times[0]:
-                continue  # totals follow a run, which may be stopped in the middle of an interval
-            near = interval[max(rows_before - 1, 0) : rows_before + 1]
-            if short[near].any() and (names_event or not short[-1] or near[-1] < interval[-1]):
-                raise self._text.bad_line(line, "it stands where a count is missing", _ADVICE)
-
-    def _note_absent(self, table: NDArray[np.float64], interval: NDArray[np.int64]) -> list[str]:
-        """perf prints each event in each interval, if only to say that it was not counted."""
-        if self._layout.kind == perfstat_scan.THREAD_KEY or any(e.pmu for e in self._columns):
-            return []
-        notes = []
-        for event, column in self._columns.items():
-            absent = (table[column] == scan.ABSENT) & (interval < interval[-1:])
-            if event.name in IPC_EVENTS and absent.any():
-                notes.append(
-                    f"{self._text.file} lacks {absent.sum():,} line(s) of {event.name}, the "
-                    f"first at {table[scan.TIME, absent.argmax()]:.3f} s. They count as gaps."
-                )
-        return notes
+    def _ends_in_stump(self) -> bool:
+        """Whether the last line has a name that is new, as if perf was killed halfway through."""
+        is_new = any(self.field[f][-1] not in self.field[f][:-1] for f in _NAMED)
+        return is_new and bool(self.field["time"][-1] != self.field["time"][0])
 
 
-def _width(event: Spelling) -> int:
-    """Its columns in the table: the count and, for one kind of core, the running time and share."""
-    return 3 if event.pmu else 1
+class _Table:
+    """The row and the column of each line. `owner` and `interval` are by row."""
+
+    def __init__(self, lines: _Lines, find_series: Callable[[str, str], int]) -> None:
+        self._field = lines.field
+        self.starts = np.diff(lines.field["time"], prepend=-1) != 0
+        self.line_interval = np.cumsum(self.starts) - 1
+        keys, cgroups = list(lines.names["key"]), list(lines.names["cgroup"])
+        pairs = lines.field["cgroup"] * np.int64(len(keys)) + lines.field["key"]
+        series = np.bincount(pairs)
+        for pair in np.flatnonzero(series):
+            series[pair] = find_series(keys[pair % len(keys)], cgroups[pair // len(keys)])
+        rows = self.line_interval * len(series) + series[pairs]
+        _, first, self._row = np.unique(rows, return_index=True, return_inverse=True)
+        self.owner, self.interval = series[pairs[first]], self.line_interval[first]
+
+        present = np.zeros((len(lines.names["event"]), len(first)), bool)
+        present[lines.field["event"], self._row] = True
+        self.present: dict[Spelling, NDArray[np.bool_]] = {}  # the rows that have a line for it
+        self.units: dict[Spelling, str] = {}
+        self._column = np.zeros(len(present), np.int32)
+        spellings = parse_events([_unescape(name) for name in lines.names["event"]])
+        for (name, number), event in zip(lines.names["event"].items(), spellings, strict=True):
+            if present[number].any():
+                event = self._earlier_spelling(event, present[number])
+                self.present[event] = self.present.get(event, False) | present[number]
+                self.units.setdefault(event, lines.units[name])
+                self._column[number] = list(self.present).index(event)
+
+    def _earlier_spelling(self, event: Spelling, rows: NDArray[np.bool_]) -> Spelling:
+        """Of appended runs, one may count `cycles` and another, without privileges, `cycles:u`."""
+        alike = (other for other in self.present if other._replace(scope=event.scope) == event)
+        return next((other for other in alike if not self.present[other][rows].any()), event)
+
+    def columns(self, name: str) -> Columns:
+        """An event that is in two groups is printed twice: the first count stands."""
+        table = np.full((len(self.present), len(self.owner)), np.nan)
+        lines = np.flatnonzero(~np.isnan(self._field["count"]))[::-1]
+        table[self._column[self._field["event"][lines]], self._row[lines]] = self._field[name][
+            lines
+        ]
+        return dict(zip(self.present, table, strict=True))
 
 
-def _unfold(chunks: Iterator[str]) -> Iterator[str]:
-    """JSON that `jq` has indented, with each object on the first of its lines."""
-
-    def join(lines: re.Match[str]) -> str:
-        return "".join(map(str.strip, lines[0].split("\n"))) + "\n" * lines[0].count("\n")
-
-    rest = ""
-    for chunk in chunks:
-        text = _INDENTED.sub(join, rest + chunk)
-        start = text.rfind("{\n", -4096)  # of an object that goes on in the next chunk
-        end = len(text) if start < 0 else text.rfind("\n", 0, start) + 1
-        yield text[:end]
-        rest = text[end:]
-    yield rest
+def _series(roster: Roster, grammar: Grammar, key: str, cgroup: str) -> int:
+    if grammar.form == SCRIPT:
+        cpu, tid = map(int, re.findall(r"-?\d+", key))
+        key = f"CPU{cpu}" if tid < 0 else f"-{tid}" if cpu < 0 else f"{tid} CPU{cpu}"
+    elif grammar.form == JSON:
+        key, cgroup = _unescape(key), _unescape(cgroup)
+    elif key[:1] == key[-1:] == '"':
+        key = key[1:-1].replace('""', '"').strip()
+    if match := re.fullmatch(r"(?:CPU)?([0-9]{1,6})", key):
+        return roster.cpu(int(match[1]), cgroup)
+    if match := re.fullmatch(r"(.*)-([0-9]{1,9})", key):
+        return roster.thread(match[1], int(match[2]))
+    return roster.other(key, cgroup) if key else roster.whole_file(cgroup)
 
 
 def _unescape(string: str) -> str:
     """perf escapes nothing in its JSON, but a tool that it has passed through does."""
-    try:
-        return str(json.loads(f'"{string}"')).encode(errors="replace").decode()
-    except ValueError:
-        return string
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(f'"{string}"', type=str)
+    return string
 
 
-def _in_milliseconds(event: str, unit: str, counts: NDArray[np.float64]) -> bool:
-    """Some versions of perf give the clock no unit: then fractions are milliseconds."""
-    return unit == "msec" or (event == CPU_TIME and not unit and bool((counts % 1 > 0).any()))
+def _check_intervals(text: Text, grammar: Grammar, lines: _Lines, table: _Table) -> None:
+    """Refuse intervals that have merged, and a foreign line beside one that lacks a count."""
+    numbers, times, interval = lines.field["line"], lines.field["time"], table.line_interval
+    if not interval.any():
+        return
+    sizes = np.bincount(table.interval, sum(table.present.values()))
+    merged = np.bincount(interval) >= 2 * sizes
+    for line in () if grammar.is_exact else numbers[table.starts][1:][merged[:-1]]:
+        why = "the intervals above it have the same time, as if a spreadsheet had rounded it"
+        advice = "Save the first column with more decimals, or give the file that perf wrote."
+        raise text.bad_line(line, why, advice)
+
+    beside = np.pad(sizes, 1, constant_values=np.inf)
+    short = sizes < np.minimum(beside[:-2], beside[2:])
+    foreign = np.array(list(lines.foreign), int)
+    foreign = foreign[foreign < numbers[-1]]
+    after = np.searchsorted(numbers, foreign)
+    before = np.maximum(after - 1, 0)
+    # Totals follow a run, which may be stopped in the middle of an interval.
+    suspect = (short[interval[before]] | short[interval[after]]) & (times[before] <= times[after])
+    for line, below in zip(foreign[suspect], interval[after[suspect]], strict=True):
+        # perf leaves out idle threads, so among them short intervals are the rule.
+        is_short_anyway = grammar.key == "thread" or (short[-1] and below == interval[-1])
+        if lines.foreign[line] or not is_short_anyway:
+            raise text.bad_line(line, "it stands where a count is missing", _ADVICE)
 
 
-def _clock(seconds: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def _note_absent(file: str, table: _Table, seconds: Column) -> list[str]:
+    """perf prints each event in each interval, if only to say that it was not counted."""
+    notes = []
+    for event, present in table.present.items():
+        absent = table.interval[~present & (table.interval < table.interval[-1])]
+        if event.name in IPC_EVENTS and len(absent):
+            notes.append(
+                f"{file} lacks {len(absent):,} line(s) of {event.name}, the first at "
+                f"{seconds[absent[0]]:.3f} s. They count as gaps."
+            )
+    return notes
+
+
+def _scale_differences(columns: Columns, table: _Table, lines: _Lines) -> None:
+    """From running totals to counts as `perf stat` prints them: scaled up if multiplexed."""
+    enabled, running = table.columns("enabled"), table.columns("running")
+    times = lines.field["time"][table.starts]
+    run = np.cumsum(np.diff(times, prepend=0) < 0)[table.interval]  # files joined end to end
+    order = np.lexsort((run, table.owner))
+    goes_on = (np.diff(table.owner[order]) == 0) & (np.diff(run[order]) == 0)
+    for column in (*columns.values(), *enabled.values(), *running.values()):
+        column[order[1:][goes_on]] = np.diff(column[order])[goes_on]
+    # A thread's counter on one CPU stands still while the thread is elsewhere: nothing is missed.
+    is_scaled = any("-" in key for key in lines.names["key"])
+    shares = {}
+    for event, column in columns.items():
+        ran = (running[event] > 0) & (enabled[event] > 0) & (column >= 0)
+        shares[event] = running[event] / np.where(ran, enabled[event], np.nan)
+        column[:] = np.rint(column / (shares[event] if is_scaled else np.where(ran, 1, np.nan)))
+    if is_scaled:
+        weigh_by_running_time(columns, running, shares)
+
+
+def _clock(seconds: Column) -> tuple[NDArray[np.int64], Column]:
     """Each interval's end since the start, and its length. `--append` starts the time over."""
     ends = np.rint(seconds * 1e9)
     lengths = np.diff(ends, prepend=0)

@@ -32,7 +32,7 @@ class RecordingFiles:
         rotate: bool = False,
     ) -> None:
         if str(path) == "-":
-            raise PhasedError("cannot record to standard output. Name a file or a named pipe.")
+            raise PhasedError("cannot record to standard output.", "Name a file or a named pipe.")
         self.path = self._first = path  # the present file
         self._header, self._limit = header, limit
         self._is_stream = path.is_fifo() or path.is_char_device()
@@ -81,7 +81,7 @@ class RecordingFiles:
             try:
                 self._begin()
             except PhasedError as error:
-                raise OSError(errno.EIO, str(error).rstrip(".")) from None
+                raise OSError(errno.EIO, error.cause.rstrip(".")) from None
         self._write(frame)
 
     def close(self) -> None:
@@ -202,6 +202,6 @@ def _create(path: Path) -> int:
             os.fchmod(fd, 0o600)
     elif not (stat.S_ISFIFO(status.st_mode) or stat.S_ISCHR(status.st_mode)):
         os.close(fd)
-        raise PhasedError(f"{path} already exists. Record to another file, or remove it first.")
+        raise PhasedError(f"{path} already exists.", "Record to another file, or remove it first.")
     os.set_blocking(fd, True)
     return fd

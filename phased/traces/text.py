@@ -7,21 +7,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from phased.batch import WALL_TIME, Thread
 from phased.errors import PhasedError, printable
-from phased.traces.scan import BadLine, Scanner
+from phased.traces.columns import Columns, merge, note_scopes
 from phased.traces.trace import Series, Trace
 
 MAX_EVENTS = 512
 _CHUNK = 1 << 18  # characters; also the limit on a line
 _HEAD_CHUNKS = 16  # how far in the first counts may be, behind a program's own output
-
-
-def unquote(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:-1].replace('""', '"').strip() if cell[:1] == cell[-1:] == '"' else cell
 
 
 class Text:
@@ -32,6 +27,7 @@ class Text:
         self._reader = io.TextIOWrapper(stream, "utf-8-sig", "replace")
         self._read: list[str] = []
         self.head = ""
+        self.is_cut_short = False  # whether the last line has turned out to lack its newline
         self.look_further()
 
     def look_further(self) -> bool:
@@ -43,19 +39,11 @@ class Text:
         return bool(chunk)
 
     def chunks(self) -> Iterator[str]:
-        """From the start; once."""
+        """From the start; once. Each ends with a newline."""
         return chain(self._read, iter(self._chunk, ""))
 
-    def scan(self, scanner: Scanner, chunks: Iterator[str], advice: str) -> NDArray[np.float64]:
-        try:
-            for chunk in chunks:
-                scanner.feed(chunk.encode())
-        except BadLine as error:
-            raise self.bad_line(scanner.line_number, str(error), advice) from None
-        return scanner.table()
-
     def bad_line(self, line: int, why: str, advice: str) -> PhasedError:
-        return PhasedError(f"{self.file}, line {line}: {why}.\n{advice}")
+        return PhasedError(f"{self.file}, line {line}: {why}.", advice)
 
     def _chunk(self) -> str:
         chunk = self._reader.read(_CHUNK)
@@ -64,13 +52,18 @@ class Text:
             raise PhasedError(
                 f"{self.file} has a line of over {_CHUNK:,} characters, so it holds no counters."
             )
-        return chunk + rest
+        chunk += rest
+        if chunk and not chunk.endswith("\n"):
+            self.is_cut_short = True
+            return chunk + "\n"
+        return chunk
 
 
 class Roster:
     """Numbers a file's series as they turn up."""
 
     def __init__(self, file: str) -> None:
+        self._file = file
         self.series: list[Series] = []
         self.cpus: list[int] = []
         self._program = printable(Path(file).name.split(".")[0]) or "trace"
@@ -99,28 +92,24 @@ class Roster:
         return number
 
     def trace(
-        self,
-        file: str,
-        owner: NDArray[np.float64],
-        tick_ns: NDArray[np.int64],
-        columns: dict[str, NDArray[np.float64]],
-        notes: list[str],
+        self, owner: ArrayLike, tick_ns: NDArray[np.int64], spelled: Columns, notes: list[str]
     ) -> Trace:
         """Without the events, rows and series that never have a number."""
+        columns = merge(spelled)
         known = {event: ~np.isnan(column) for event, column in columns.items()}
         events = tuple(event for event in columns if known[event].any())
-        keep = np.zeros(len(owner), bool)
+        keep = np.zeros(len(tick_ns), bool)
         for event in events:
             if event != WALL_TIME:
                 keep |= known[event]
         rows = slice(None) if keep.all() else keep
-        owners = owner[rows].astype(np.int32)
+        owners = np.asarray(owner, np.int32)[rows]
         counts = np.empty((len(owners), len(events)))
         for index, event in enumerate(events):
             counts[:, index] = columns[event][rows]
         present = np.bincount(owners, minlength=len(self.series)) > 0
         return Trace(
-            file,
+            self._file,
             events,
             [series for series, kept in zip(self.series, present, strict=True) if kept],
             (np.cumsum(present, dtype=np.int32) - 1)[owners],
@@ -128,5 +117,5 @@ class Roster:
             np.array(self.cpus, np.int32)[owners],
             counts,
             uncounted=tuple(event for event in columns if event not in events),
-            notes=notes,
+            notes=notes + note_scopes(self._file, spelled),
         )

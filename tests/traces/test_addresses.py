@@ -135,8 +135,10 @@ def test_a_damaged_decimal_trace_does_not_turn_hexadecimal(tmp_path, damage):
         addresses_in(tmp_path / "t", "\n".join(lines))
 
 
-@pytest.mark.parametrize("name", ["decimal.trace.gz", "gem5-packets.txt.gz"])
-def test_simulators_decimal_traces(data, name):
+@pytest.mark.parametrize(
+    "name", ["decimal.trace.gz", "gem5-packets.txt.gz", "pinatrace.out.gz", "drmemtrace.log.gz"]
+)
+def test_other_tools_traces(data, name):
     addresses = np.concatenate(list(read_addresses(data / "other-forms" / name)))
     assert (len(addresses), len(np.unique(addresses >> np.uint64(12)))) == (12_000, 24)
 
@@ -152,3 +154,85 @@ def test_a_trace_never_replaces_a_file_unasked(tmp_path):
     write_addresses(path, blocks, replace=True)
     assert path.read_text() == "0xa\n"
     write_addresses("/dev/null", blocks)
+
+
+# How each tool prints a reference: its number n, the instruction's address and the data's.
+FORMS = {
+    "pinatrace": "{pc:#x}: {K} {address:#x}",
+    "pinatrace with values": "{pc:#018x}: {K} {address:#018x}  8 {value:#018x}",
+    "pinatrace on Windows": "{pc:016X}: {K} {address:016X}",
+    "memtrace_simple": "{pc:#018x}:  3, {opcode}\n{address:#018x}:  8, {k}",
+    "memtrace_x86": "{pc:#018x},{k},8,{address:#018x}",
+    "drmemtrace's view": (
+        "  {n}  {n}:  812 ifetch  3 byte(s) @ {pc:#018x} 48 8b 5c   {opcode}  0x08(%rsp), %rbx\n"
+        "      d9   jnz    $0x000000000040100b\n  {n}  {n}:  812 <marker: filetype 0xe40>\n"
+        "  {n}  {n}:  812 {kind}  8 byte(s) @ {address:#018x} by PC {pc:#018x}"
+    ),
+    "an older view": "  {n}: T812 {kind}  8 byte(s) @ {address:#018x} by PC {pc:#018x}",
+    "gem5": "{k},{address},64,{tick}",
+    "gem5 with everything": "{n},{k},{address},64,256,{tick},{pc}",
+    "DRAMSim": "{address:#x} {KIND} {tick}",
+    "DRAMSim in decimal": "{address} {KIND} {tick}",
+    "NVMain": "{tick} {K} {address:#x} " + "0" * 128 + " 0",
+    "Ramulator's CPU": "{gap} {address}",
+    "Ramulator 2": "{op} {address:#x}",
+    "time first": "{tick},{address},{k}",
+    "a thread first": "3 {K} {address:x}",
+    "a size first": "{K} 8 {address:x}",
+}
+
+
+def trace_of(form, streaming, top=""):
+    rng, text, data, code = random.Random(0), top, [], []
+    for n in range(2000):
+        data.append(0x7FFD0000 + (64 * n if streaming else 8 * rng.randrange(1 << 16)))
+        code.append(0x401000 + 4 * (n % 50))
+        kind, op = rng.choice([("read", "LD"), ("write", "ST")])
+        fields = {"kind": kind, "KIND": kind.upper(), "k": kind[0], "K": kind[0].upper(), "op": op}
+        fields |= {"n": n, "tick": 1000 + 500 * n, "gap": rng.randrange(300)}
+        fields |= {"opcode": rng.choice(["add", "ret", "ld", "mov"]), "value": rng.getrandbits(64)}
+        text += form.format(pc=code[-1], address=data[-1], **fields) + "\n"
+    return text + "#eof\n", data, code
+
+
+@pytest.mark.parametrize("tool", FORMS)
+@pytest.mark.parametrize("streaming", [False, True])
+def test_the_data_address_is_found_among_other_columns(tmp_path, tool, streaming):
+    text, data, code = trace_of(FORMS[tool], streaming)
+    if streaming and tool in ("DRAMSim in decimal", "time first"):  # two columns that only grow
+        with pytest.raises(PhasedError, match="--address-column"):
+            addresses_in(tmp_path / "t", text)
+        return
+    assert addresses_in(tmp_path / "t", text) == data
+    if "opcode" in FORMS[tool]:
+        assert addresses_in(tmp_path / "t", text, accesses="instructions") == code
+
+
+@pytest.mark.parametrize("form", ["{pc:#x} {address:#x}", "{K} {pc:x} {address:x}"])
+def test_an_address_column_that_nothing_shows_must_be_named(tmp_path, form):
+    text, data, code = trace_of(form, False)
+    last = len(form.split())
+    with pytest.raises(
+        PhasedError, match=rf"(?s)column {last - 1} \(.*401000\) or {last} .*--addr"
+    ):
+        addresses_in(tmp_path / "t", text)
+    assert addresses_in(tmp_path / "t", text, column=last) == data
+    assert addresses_in(tmp_path / "t", text, column=last - 1, radix=16) == code
+
+
+@pytest.mark.parametrize(
+    ("top", "form"),
+    [
+        ("pc,addr\n", "{pc:#x},{address:#x}"),
+        ("# vaddr inst_addr\n", "{address:#x} {pc:#x}"),
+        ("Format: <data address>,<kind>,<instr address>\n", "{address:#x},{k},{pc:#x}"),
+    ],
+)
+def test_a_header_names_the_address_column(tmp_path, top, form):
+    text, data, _ = trace_of(form, False, top)
+    assert addresses_in(tmp_path / "t", text) == data
+
+
+def test_pins_null_pointer_and_lines_that_differ_in_their_order(read):
+    assert read(b"0x401000: R (nil)\n0x401004: W 0x7ffda790\n") == [0, 0x7FFDA790]
+    assert read(b"7fa0 R\nW 7fa8\n7fb0\n") == [0x7FA0, 0x7FA8, 0x7FB0]

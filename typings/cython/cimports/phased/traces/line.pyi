@@ -1,1 +1,0 @@
-from phased.traces.line import Line as Line

@@ -1,1 +1,0 @@
-from phased.traces.scan import Scanner as Scanner
