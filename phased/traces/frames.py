@@ -104,8 +104,7 @@ class Recording:
             version = line.removeprefix(MAGIC).strip().decode(errors="replace")
             raise PhasedError(
                 f"{name} is a recording in format {version}, and this phased reads format "
-                f"{VERSION}.",
-                "Upgrade phased.",
+                f"{VERSION}. Upgrade phased."
             )
         header = self._payload()
         if header is None:
