@@ -220,6 +220,7 @@ class Service:
         supervisor.on_change = announce
         if self.publisher:
             supervisor.on_forget = self.publisher.revise_classes
+            self.publisher.unclassified = supervisor.unclassified.values
         if phases := supervisor.code_phases:
             phases.hide_names = self._hide_names
             self._collectors.append(phases.collect)

@@ -40,13 +40,16 @@ class Flag(IntFlag):
     CGROUP = 1 << 32
 
 
-class Sample(IntFlag):
+class SampleType(IntFlag):
     IP = 1 << 0
     TID = 1 << 1
     TIME = 1 << 2
     READ = 1 << 4
     CPU = 1 << 7
     CGROUP = 1 << 21
+
+
+Sample = SampleType
 
 
 class Record(IntEnum):

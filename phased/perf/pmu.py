@@ -67,7 +67,7 @@ def parse_cpus(text: str) -> frozenset[int]:
 
 def core_types(sysfs: Path = SYSFS) -> list[CoreType]:
     found = [
-        CoreType(pmu.name, int(_read(pmu / "type")), parse_cpus(_read(pmu / "cpus")))
+        CoreType(pmu.name, int(read_attribute(pmu / "type")), parse_cpus(read_attribute(pmu / "cpus")))
         for pmu in _core_pmus(sysfs)
     ]
     return found if len(found) > 1 else [CoreType()]
@@ -97,19 +97,19 @@ def _stall_code(core: CoreType, sysfs: Path) -> int:
 
 def _x86_model(sysfs: Path) -> tuple[int, ...]:
     """Vendor, family and model, or -1."""
-    modalias = _read(sysfs / "devices/system/cpu/modalias")
+    modalias = read_attribute(sysfs / "devices/system/cpu/modalias")
     found = re.search(r"ven(\w{4})fam(\w{4})mod(\w{4})", modalias)
     return tuple(int(number, 16) for number in found.groups()) if found else (-1, -1, -1)
 
 
 def under_hypervisor(sysfs: Path = SYSFS) -> bool:
     """x86 has a feature bit for it. On Arm, only the firmware's names tell."""
-    if (features := _read(sysfs / "devices/system/cpu/modalias")).startswith("cpu:type:x86"):
+    if (features := read_attribute(sysfs / "devices/system/cpu/modalias")).startswith("cpu:type:x86"):
         return ",009F" in features
     tree, dmi = sysfs / "firmware/devicetree/base", sysfs / "class/dmi/id"
-    if (tree / "hypervisor").exists() or _read(sysfs / "hypervisor/type"):
+    if (tree / "hypervisor").exists() or read_attribute(sysfs / "hypervisor/type"):
         return True
-    names = " ".join(map(_read, [tree / "compatible", dmi / "sys_vendor", dmi / "product_name"]))
+    names = " ".join(map(read_attribute, [tree / "compatible", dmi / "sys_vendor", dmi / "product_name"]))
     return bool(_HYPERVISORS.search(names)) and ".metal" not in names
 
 
@@ -153,10 +153,10 @@ def unimplemented(code: Code, core: CoreType, sysfs: Path = SYSFS) -> bool:
     pmu = _own_pmu(core, sysfs)
     if not (pmu and pmu.name.startswith("armv")):
         return False
-    is_raw = code.type in (abi.TYPE_RAW, int(_read(pmu / "type")))
+    is_raw = code.type in (abi.TYPE_RAW, int(read_attribute(pmu / "type")))
     if not (is_raw and any(code.config in span for span in _ARM_COMMON)):
         return False
-    return f"event={code.config:#06x}" not in map(_read, _listed(pmu).values())
+    return f"event={code.config:#06x}" not in map(read_attribute, _listed(pmu).values())
 
 
 def _encode_on(name: str, terms: str, core: CoreType, sysfs: Path) -> Code | None:
@@ -177,7 +177,7 @@ def _encode_on(name: str, terms: str, core: CoreType, sysfs: Path) -> Code | Non
     for term, value in _expand(pmu, terms).items():
         _place(pmu, term, value, configs)
     config, config1, config2 = configs.values()
-    code = Code(int(_read(pmu / "type")), config, config1, config2, hardware)
+    code = Code(int(read_attribute(pmu / "type")), config, config1, config2, hardware)
     return None if hardware and pmu != own else code
 
 
@@ -187,7 +187,7 @@ def _expand(pmu: Path, terms: str) -> dict[str, str]:
     named: dict[str, str] = {}
     for term, equals, value in (one.strip().partition("=") for one in terms.split(",")):
         if not equals and term.lower() in listed:
-            parts = (one.partition("=") for one in _read(listed[term.lower()]).split(","))
+            parts = (one.partition("=") for one in read_attribute(listed[term.lower()]).split(","))
             named |= {key: number or "1" for key, _, number in parts}
         elif term not in _IGNORED_TERMS:
             given[term] = value if equals else "1"
@@ -196,7 +196,7 @@ def _expand(pmu: Path, terms: str) -> dict[str, str]:
 
 def _place(pmu: Path, term: str, text: str, configs: dict[str, int]) -> None:
     """Spread a term's value over the bits that its format names, such as `config:0-7,32-35`."""
-    layout = f"{term}:0-63" if term in _CONFIGS else _read(pmu / "format" / term)
+    layout = f"{term}:0-63" if term in _CONFIGS else read_attribute(pmu / "format" / term)
     field, _, spans = layout.partition(":")
     if field not in configs:
         formats = [path.name for path in pmu.glob("format/*") if path.name != term]
@@ -230,7 +230,8 @@ def _listed(pmu: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in pmu.glob("events/*") if "." not in path.name}
 
 
-def _read(path: Path) -> str:
+def read_attribute(path: Path) -> str:
+    """A sysfs file, or nothing if it cannot be read."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

@@ -17,7 +17,7 @@ from phased.sources.targets import Targets
 
 # Samples are (header, pid and tid, time, reading, perhaps a cgroup's id). Other records end in
 # (pid and tid, time).
-SAMPLE_TYPE = abi.Sample.TID | abi.Sample.TIME
+SAMPLE_TYPE = abi.SampleType.TID | abi.SampleType.TIME
 _READING = cython.declare(cython.uint, 3)
 
 _SAMPLE = cython.declare(cython.uint, abi.Record.SAMPLE)

@@ -16,7 +16,7 @@ from cython.cimports.phased.sources.windows import Windows
 
 from phased.perf import abi
 
-SAMPLE_TYPE = abi.Sample.TIME | abi.Sample.CPU  # a switch record is (header, time, CPU)
+SAMPLE_TYPE = abi.SampleType.TIME | abi.SampleType.CPU  # a switch record is (header, time, CPU)
 _SWITCH_BYTES = cython.declare(cython.double, 2 * 24)  # a record out, and one in
 _OUT = cython.declare(cython.uint, abi.MISC_SWITCH_OUT)
 _HOT_NS = cython.declare(cython.longlong, 1_000_000_000)  # checked at every tick for this long
