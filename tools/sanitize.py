@@ -19,6 +19,7 @@ TESTS = [
     *(f"tests/workload/test_{name}.py" for name in ("features", "hmm", "burst")),
     "tests/e2e/test_sampling.py::test_children_are_followed_through_exec_and_strangers_are_not",
     "tests/e2e/test_faults.py::test_names_stay_text",
+    "tests/phases/test_tracker.py",
     "tests/top/test_board.py",
     "tests/govern/test_governor.py",
     "tests/govern/test_simulate.py::test_each_cpu_of_a_file_has_a_policy_of_its_own",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from phased.publish.messages import Workload
+from phased.publish.messages import Change, CodePhase, CodePhaseForecast, Unclassified, Workload
 from phased.top import cells, pages
 from phased.top.feed import Feed
 from phased.top.protocol import Query, State
@@ -116,6 +116,27 @@ def test_any_name_and_any_number_stay_text_in_their_columns(make, width):
         lines += pages.detail(frame, width, 21)
         frame.rows.pop(0)
     assert all(text.isprintable() for text in [*table, *(s.text for line in lines for s in line)])
+
+
+def test_what_lies_ahead_is_shown(feed):
+    frame = asyncio.run(feed.answer(Query(count=1)))
+    now, [row] = frame.now_ns, frame.rows
+    pid, tid, name = row.key
+    forecast = CodePhaseForecast(3, 0.9, now + 5 * 10**9)
+    feed.code_phases[tid] = CodePhase(1, now, pid, tid, name, 2, now - 10**9, forecast)
+    feed.classes.clear()
+    feed.unclassified[pid] = Unclassified(pid, name, "denied")
+    row.newest.path, row.newest.change = [1, 1, 4], Change(0.8, 3, now, 4)
+    frame = asyncio.run(feed.answer(Query(count=1, samples=9)))
+    frame.now_ns = now
+    table = "".join(s.text for line in pages.threads(frame, 0, 100) for s in line)
+    assert "code 2→3" in table
+    detail = ["".join(s.text for s in line).strip() for line in pages.detail(frame, 80, 21)]
+    assert len(detail) <= 21
+    assert detail[1] == "code phase 2 for 1.0 s, then 3 (90%) in 5.0 s"
+    assert detail[2].startswith("next 3 samples: ")
+    assert detail[3] == "a move to 4.000 in 3 samples: 80% likely"
+    assert detail[4] == "no class yet: sampling it is not allowed"
 
 
 def test_a_number_takes_five_cells_and_is_close():

@@ -31,19 +31,19 @@ _QUERIES = {
 
 
 @functools.cache
-def _built(source: str) -> str:
+def built(source: str) -> str:
     Path(_folder.name).chmod(0o755)
     if source.endswith(".java"):
         javac = program("javac", "default-jdk-headless")
         subprocess.run([javac, "-d", _folder.name, HERE / source], check=True)
         return _folder.name
-    target = f"{_folder.name}/stages"
+    target = f"{_folder.name}/{Path(source).stem}"
     subprocess.run(["cc", "-O2", "-pthread", "-o", target, HERE / source, "-lm"], check=True)
     return target
 
 
 def c(plan: str, threads: int = 1) -> Staged:
-    return lambda rounds: [_built("stages.c"), str(threads), str(rounds), *plan.split()]
+    return lambda rounds: [built("stages.c"), str(threads), str(rounds), *plan.split()]
 
 
 def python(plan: str) -> Staged:
@@ -61,7 +61,7 @@ def perl(plan: str) -> Staged:
 
 def java(plan: str) -> Staged:
     def command(rounds: int) -> list[str]:
-        classes = _built("Stages.java")
+        classes = built("Stages.java")
         runtime = program("java", "default-jdk-headless")
         return [runtime, "-cp", classes, "Stages", str(rounds), *plan.split()]
 

@@ -58,6 +58,15 @@ def score(stages: list[Stage], segments: list[dict[str, Any]], rounds: int) -> S
     return Score(right, statistics.mean(hits), statistics.median(errors))
 
 
+def as_published(segments: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """As a subscriber saw them: each from when it was recognised, not from when it began."""
+    times = [*(segment["recognised_ns"] for segment in segments), segments[-1]["end_ns"]]
+    return [
+        segment | {"start_ns": start, "end_ns": end}
+        for segment, (start, end) in zip(segments, pairwise(times), strict=True)
+    ]
+
+
 def _overlaps(stages: list[Stage], segments: list[dict[str, Any]]) -> Counter[tuple[str, int]]:
     overlaps: Counter[tuple[str, int]] = Counter()
     for stage in stages:
