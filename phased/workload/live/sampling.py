@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from phased.perf import abi
-from phased.perf.abi import Flag, Record, Sample
+from phased.perf.abi import Flag, Record, SampleType
 from phased.perf.ring import Ring
 from phased.workload.models.features import LIVE_RATE
 
@@ -41,7 +41,7 @@ def open_timer(
         type=abi.TYPE_SOFTWARE,
         config=abi.SW_CPU_CLOCK if tid == ANY else abi.SW_TASK_CLOCK,
         sample_period=period_ns,
-        sample_type=Sample.IP | Sample.TID | Sample.TIME,
+        sample_type=SampleType.IP | SampleType.TID | SampleType.TIME,
         flags=flags | Flag.EXCLUDE_HV | Flag.WATERMARK,
         wakeup_watermark=max(0, wake_after * _RECORD - 1),
     )
