@@ -42,6 +42,12 @@ def evaluate(
     horizon: Annotated[
         int, typer.Option(metavar="K", help="Forecast the mean of the next K samples.")
     ] = 1,
+    ahead: Annotated[
+        int,
+        typer.Option(
+            metavar="K", help="Also forecast each of the next K samples, and the next large move."
+        ),
+    ] = 0,
     earlier: Annotated[
         list[str] | None,
         typer.Option(
@@ -88,13 +94,13 @@ def evaluate(
     for output in filter(None, (forecasts, picture)):
         check_output(output, [*files, *(earlier or ())])
 
-    settings = Settings(metric, predictors or PREDICTORS, maximum, horizon)
+    settings = Settings(metric, predictors or PREDICTORS, maximum, horizon, ahead)
     settings.check()
     chosen = daemon_settings.of(profiles=profiles, profile_limit=profile_limit)
     folder = chosen.profiles if isinstance(chosen.profiles, Path) else None
     memory = Memory([trace for _, trace in read_each(earlier or ())], sharing=bool(chosen.profiles))
     if earlier and not memory.sharing:
-        raise PhasedError("--earlier needs profiles. Leave out --profiles off.")
+        raise PhasedError("--earlier needs profiles.", "Leave out --profiles off.")
     if folder:
         from phased import logs
         from phased.profiles.store import Store

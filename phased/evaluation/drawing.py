@@ -16,7 +16,7 @@ try:
     from matplotlib.figure import Figure
 except ImportError:
     raise PhasedError(
-        "--plot needs Matplotlib. Install it beside phased: `pip install matplotlib`."
+        "--plot needs Matplotlib.", "Install it beside phased: `pip install matplotlib`."
     ) from None
 
 _DETAIL = 160  # samples in the close-up
@@ -35,7 +35,7 @@ _STYLE = {
 
 def check_format(path: Path) -> None:
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes().keys() - {"pgf"}:
-        raise PhasedError(f"cannot tell what kind of picture {path} is. End it in .png or .svg.")
+        raise PhasedError(f"cannot tell what kind of picture {path} is.", "End it in .png or .svg.")
 
 
 @contextmanager

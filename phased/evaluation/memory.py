@@ -40,7 +40,7 @@ class Memory:
         for run in self.earlier:
             try:
                 choose_metric(run, metric)
-                learning = replace(settings, metric=metric, predictors=["blend"])
+                learning = replace(settings, metric=metric, predictors=["blend"], ahead=0)
                 deque(
                     play(
                         _with_events(run, trace.events),

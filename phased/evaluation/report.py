@@ -16,14 +16,16 @@ from numpy.typing import NDArray
 
 from phased.errors import PhasedError, printable
 from phased.evaluation.memory import Memory
+from phased.evaluation.paths import CHANGE_COLUMNS, Timing
 from phased.evaluation.scoring import (
-    Moves,
     Run,
     Score,
     Settings,
     Unsuitable,
-    choose_metric,
+    large_moves,
     mean_errors,
+    mean_path_errors,
+    path_scores,
     play,
     score,
 )
@@ -48,7 +50,7 @@ class Report:
             {
                 "weighted_mean": mean_errors(self.scores, weighted=True),
                 "mean": mean_errors(self.scores),
-                "large_moves": sum((entry.large_moves for entry in self.scores), Moves()),
+                "large_moves": large_moves(self.scores),
                 "programs": [
                     {
                         "program": program,
@@ -56,16 +58,34 @@ class Report:
                         "series": len(group),
                         "samples": sum(entry.samples for entry in group),
                         "error": mean_errors(group, weighted=True),
-                        "large_moves": sum((entry.large_moves for entry in group), Moves()),
+                        "large_moves": large_moves(group),
+                        **self._ahead(group),
                     }
                     for (program, metric), group in by_program(self.scores).items()
                 ],
                 "traces": self.scores,
                 "horizon": self.settings.horizon,
                 "interval": self.settings.headline,
+                **self._ahead(self.scores),
             },
-            default=vars,
+            default=_fields,
         )
+
+    def _ahead(self, scores: Sequence[Score]) -> dict[str, Any]:
+        if not self.settings.ahead:
+            return {}
+        return {
+            "ahead": {
+                "samples": self.settings.ahead,
+                "mean": mean_path_errors(scores),
+                "weighted_mean": mean_path_errors(scores, weighted=True),
+                "moves": Timing.total(one.moves for one in path_scores(scores)),
+            }
+        }
+
+
+def _fields(entry: object) -> dict[str, Any]:
+    return {key: value for key, value in vars(entry).items() if key != "ahead" or value}
 
 
 def by_program(scores: Sequence[Score]) -> dict[tuple[str, str], list[Score]]:
@@ -88,7 +108,6 @@ def evaluate_files(
         try:
             if not len(trace.owner) and (trace.recorded or not trace.uncounted):
                 raise Unsuitable(f"{trace.file} has no samples.")
-            choose_metric(trace, settings.metric)
             profiles, threads = memory.prepare(trace, settings)
             with progress_bar(f"Scoring {Path(display_name(file)).name}", len(trace.owner)) as step:
                 for run in play(trace, settings, step, profiles, threads):
@@ -99,7 +118,7 @@ def evaluate_files(
                         report.runs = longest(report.runs, keep)
         except Unsuitable as error:
             unsuitable.append(error)
-            report.notes.append(f"{str(error).splitlines()[0]} It is left out.")
+            report.notes.append(f"{error.cause} It is left out.")
     if not report.scores:
         raise unsuitable[0]
     report.notes += memory.notes
@@ -120,14 +139,16 @@ def check_output(path: Path, files: Sequence[str]) -> None:
             is_output = bool(_OUTPUT.match(old.read(4096)))
         if not is_output or any(Path(file).exists() and path.samefile(file) for file in files):
             raise PhasedError(
-                f"will not overwrite {path}, which is not an earlier output. Name another file."
+                f"will not overwrite {path}, which is not an earlier output.", "Name another file."
             )
 
 
 def write_forecasts(runs: Sequence[Run], path: Path) -> None:
     several_files = len({run.file for run in runs}) > 1
     with path.open("wb") as out:
-        names = ["series", "actual", *runs[0].forecasts, "low", "high", "time", "cpu"]
+        ahead = [f"ahead_{step + 1}" for step in range(runs[0].paths.shape[1])]
+        ahead += CHANGE_COLUMNS if ahead else ()
+        names = ["series", "actual", *runs[0].forecasts, "low", "high", *ahead, "time", "cpu"]
         out.write(b",".join(map(_cell, names)) + b"\n")
         for run in runs:
             name = _cell(f"{run.file}:{run.series}" if several_files else run.series) + b","
@@ -136,6 +157,8 @@ def write_forecasts(runs: Sequence[Run], path: Path) -> None:
                 *run.forecasts.values(),
                 run.low,
                 run.high,
+                run.paths,
+                run.changes,
                 run.time,
                 run.cpu,
             )

@@ -1,7 +1,7 @@
 """Plays each series of a trace through the daemon's forecaster, and scores what comes out."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from phased.batch import Batch, Thread
 from phased.errors import PhasedError
+from phased.evaluation.paths import PathScore, score_path
 from phased.forecast.bins import BINS, bins_of
 from phased.forecast.forecaster import Forecaster, metric_values
+from phased.forecast.limits import LARGE_MOVE
 from phased.forecast.metrics import Metric, parse_metric
 from phased.forecast.profiles import Profiles
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, create
@@ -21,7 +23,8 @@ from phased.traces.trace import Trace
 Values = NDArray[np.float64]
 
 _BATCH_ROWS = 4096
-_LARGE_MOVE, _LARGER_MOVE = 0.1, 0.15  # of the scale: for foresight, and for the interval
+_LARGER_MOVE = 0.15  # of the scale: the steps at which the interval is scored apart
+_SHOWN_EVENTS = 12  # in an error
 
 
 class Unsuitable(PhasedError):
@@ -34,10 +37,11 @@ class Settings:
     predictors: Sequence[str] = PREDICTORS
     maximum: float | None = None  # None is each series' largest sample
     horizon: int = 1
+    ahead: int = 0
 
     @property
     def headline(self) -> str:
-        """Whose interval is scored and drawn."""
+        """Whose interval and path are scored and drawn."""
         return DEFAULT_PREDICTOR if DEFAULT_PREDICTOR in self.predictors else self.predictors[0]
 
     def check(self) -> None:
@@ -45,7 +49,8 @@ class Settings:
         if self.metric is not None:
             parse_metric(self.metric)
         for name in self.predictors:
-            create(name, maximum=1 if self.maximum is None else self.maximum, horizon=self.horizon)
+            maximum = 1 if self.maximum is None else self.maximum
+            create(name, maximum=maximum, horizon=self.horizon, ahead=self.ahead)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,8 @@ class Run:
     time: Values  # seconds since the file began
     cpu: NDArray[np.int32]
     program: str  # empty if the file does not say
+    paths: Values  # a column for each step ahead
+    changes: Values  # with `CHANGE_COLUMNS`, if there are paths
 
     @property
     def scored(self) -> slice:
@@ -96,9 +103,6 @@ class Moves:
     larger: int = 0
     covered: int = 0  # of the larger ones, by the interval
 
-    def __add__(self, other: "Moves") -> "Moves":
-        return Moves(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
-
 
 @dataclass(frozen=True)
 class Score:
@@ -115,6 +119,7 @@ class Score:
     variability: dict[str, float | None]
     program: str
     large_moves: Moves
+    ahead: PathScore | None
 
 
 def score(run: Run, headline: str) -> Score:
@@ -123,7 +128,7 @@ def score(run: Run, headline: str) -> Score:
     steps = np.abs(np.diff(run.actual)) / (np.ptp(run.actual) or 1)
     moves = np.diff(bins_of(run.actual, run.maximum)) != 0
     ahead = np.abs(target - run.actual[: len(target)])
-    large, larger = ahead >= _LARGE_MOVE * run.maximum, ahead > _LARGER_MOVE * run.maximum
+    large, larger = ahead >= LARGE_MOVE * run.maximum, ahead > _LARGER_MOVE * run.maximum
     foreseen = np.abs(run.forecasts[headline][run.scored] - target) <= ahead / 2
     return Score(
         run.file,
@@ -137,7 +142,24 @@ def score(run: Run, headline: str) -> Score:
         {"mean_step": _mean(100 * steps), "bin_changes": _mean(100.0 * moves)},
         run.program,
         Moves(*(int(one.sum()) for one in (large, foreseen[large], larger, covered[larger]))),
+        score_path(run.actual, run.paths, run.changes, run.maximum) if run.paths.shape[1] else None,
     )
+
+
+def large_moves(scores: Iterable[Score]) -> Moves:
+    return Moves(*map(sum, zip(*(vars(one.large_moves).values() for one in scores), strict=True)))
+
+
+def path_scores(scores: Iterable[Score]) -> list[PathScore]:
+    return [one.ahead for one in scores if one.ahead]
+
+
+def mean_path_errors(scores: Sequence[Score], weighted: bool = False) -> dict[str, float | None]:
+    """The path's and the last value's, like `mean_errors`."""
+    return {
+        key: mean_of([getattr(one, key) for one in path_scores(scores)], scores, weighted)
+        for key in ("last", "error")
+    }
 
 
 def mean_errors(scores: Sequence[Score], weighted: bool = False) -> dict[str, float | None]:
@@ -191,16 +213,19 @@ def play(
         predictors=settings.predictors,
         headline=settings.headline,
         horizon=settings.horizon,
+        ahead=settings.ahead,
         budget=sys.maxsize,
         top_hz=trace.top_hz,
         profiles=profiles,
         maximum_of=maxima.__getitem__,
     )
     made = _feed(forecaster, batch, trace, advance)
+    starts = np.cumsum([2, len(forecaster.predictors), settings.ahead])
     for series, every, maximum in zip(trace.series, trace.rows_by_series(), maxima, strict=True):
         if len(rows := every[usable[every]]):
             columns = np.full((len(made), len(rows)), np.nan)
             columns[:, 1:] = made[:, rows[:-1]]  # moved on, to the sample that they are for
+            (low, high), forecasts, paths, changes = np.split(columns, starts)
             yield Run(
                 trace.file,
                 series.name,
@@ -209,12 +234,14 @@ def play(
                 maximum,
                 settings.horizon,
                 values[rows],
-                dict(zip(forecaster.predictors, columns[2:], strict=True)),
-                columns[0],
-                columns[1],
+                dict(zip(forecaster.predictors, forecasts, strict=True)),
+                low,
+                high,
                 trace.tick_ns[rows] / 1e9,
                 trace.cpu[rows],
                 (series.first or series.thread).program,
+                paths.T,
+                changes.T,
             )
 
 
@@ -238,8 +265,10 @@ def _overall(metric: Metric, trace: Trace, rows: NDArray[np.intp], values: Value
 def _feed(
     forecaster: Forecaster, batch: Batch, trace: Trace, advance: Callable[[int], None]
 ) -> Values:
-    """Low, high and each predictor's forecasts, as they were made at each row."""
-    out = np.empty((2 + len(forecaster.predictors), len(trace.owner)))
+    """Low, high, each predictor's forecast, the path and the change, as made at each row."""
+    f = forecaster
+    columns = [f.low, f.high, *f.predictions.T, *f.paths.T, *f.changes.T]
+    out = np.empty((len(columns), len(trace.owner)))
     last = np.zeros(len(trace.series), int)  # each series' last row
     last[trace.owner] = np.arange(len(trace.owner))
     for start in range(0, len(trace.owner), batch.capacity):
@@ -248,8 +277,8 @@ def _feed(
         batch.slot[:size], batch.cpu[:size] = trace.owner[part], trace.cpu[part]
         batch.counts[:size] = trace.counts[part]
         forecaster.update()
-        out[0, part], out[1, part] = forecaster.low[:size], forecaster.high[:size]
-        out[2:, part] = forecaster.predictions[:size].T
+        for row, column in zip(out, columns, strict=True):
+            row[part] = column[:size]
         slots = np.unique(trace.owner[part])
         batch.ended[:] = slots[last[slots] < part.stop].tolist()
         advance(size)
@@ -283,5 +312,5 @@ def _missing_events(trace: Trace, metric: Metric) -> PhasedError:
         return Unsuitable(f"{fault} It has no samples at all.\n{cure}.")
     if len(trace.events) < 2:  # a metric is a ratio
         return Unsuitable(f"{fault}\n{cure}.")
-    shown = ", ".join(trace.events[:12]) + (", ..." if len(trace.events) > 12 else "")
+    shown = ", ".join(trace.events[:_SHOWN_EVENTS]) + ", ..." * (len(trace.events) > _SHOWN_EVENTS)
     return Unsuitable(f"{fault}\n{cure}, or choose a --metric from its events: {shown}.")

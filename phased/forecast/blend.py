@@ -20,6 +20,7 @@ from cython.cimports.libc.math import (
 )
 from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memset
+from cython.cimports.phased.forecast.analogues import Analogues
 from cython.cimports.phased.forecast.archive import Archive
 from cython.cimports.phased.forecast.follower import Follower
 from cython.cimports.phased.forecast.guided import Guided
@@ -31,6 +32,7 @@ from cython.cimports.phased.forecast.layout import (
     VOTES,
     Advice,
     Bet,
+    Hints,
     Learned,
     Neighbours,
     PerExpert,
@@ -105,20 +107,30 @@ _EVEN_WEIGHT = cython.declare(cython.double, 0.01)  # which is added to each nei
 class Blend(Predictor):
     """Learns from the series and its side channels. It has no use for bins or for `maximum`."""
 
+    name = "blend"
+
     _history: History
     _signals: cython.int
     _bets: cython.pointer[Bet]  # by turn
     _lesson: PerScale  # the neighbours behind the bet of turn 0
     _learned: Learned
     _guided: Guided | None
+    _analogues: Analogues  # with `ahead`
+    _most_error: cython.double  # that the newest sample counts for
+    _handicap: cython.double  # of every expert but the last value, in the newest forecast
     _lowest: cython.double  # what the interval must reach, for a jump
     _highest: cython.double
 
-    def __init__(self, maximum: float = 5.0, horizon: int = 1, channels: int = 0) -> None:
-        Predictor.__init__(self, maximum, horizon, channels)
+    def __init__(
+        self, maximum: float = 5.0, horizon: int = 1, channels: int = 0, *, ahead: int = 0
+    ) -> None:
+        Predictor.__init__(self, maximum, horizon, channels, ahead=ahead)
         self._signals = channels + 1
         self._history = History(self._signals, horizon)
         self.nbytes += self._history.nbytes
+        if ahead:
+            self._analogues = Analogues(ahead)
+            self.nbytes += self._analogues.size()
         self._bets = cython.cast(
             cython.pointer[Bet], self.resize(cython.NULL, 0, horizon * cython.sizeof(Bet))
         )
@@ -164,6 +176,8 @@ class Blend(Predictor):
         self._transfer_learned(archive)
         archive.move(self._bets, self.horizon * cython.sizeof(Bet))
         archive.move(self._lesson, cython.sizeof(PerScale))
+        if self.ahead:
+            self._analogues.transfer(archive)
         if archive.number(self._guided is not None, 0, 1) and archive.loading:
             placeholder = Track()
             placeholder.append(0)
@@ -205,6 +219,32 @@ class Blend(Predictor):
             return forecast
         guided: cython.double = self._guided.advise(self.outcome, forecast, self.turn)
         return forecast if guided == forecast else _rounded(guided)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def predict_path(self, value: cython.double) -> cython.void:
+        values: cython.p_double = cython.address(self._path.values[0])
+        step: cython.int
+        for step in range(self.ahead):
+            values[step] = value
+        # At a longer horizon an earlier run has kept only means, which say little of one sample.
+        trust: cython.double = 0 if self._guided is None or self.horizon > 1 else self._guided.trust
+        hints = cython.declare(Hints)
+        hints.forecast, hints.handicap, hints.run_trust = self.forecast, self._handicap, trust
+        hints.peak = _PEAK_GROWTH * self._learned.peak + self._most_error
+        self._analogues.learn(value, self._most_error)
+        self._analogues.forecast(self._path, self._history, cython.address(hints))
+        if self._guided is not None and trust > 0:
+            self._analogues.follow(self._path, self._guided.follower, trust)
+        largest: cython.double = 0
+        for step in range(self.ahead):
+            largest = max(largest, values[step])
+        unit: cython.double = _digits(largest)
+        for step in range(self.ahead):
+            if values[step] != value:
+                values[step] = max(floor(values[step] * unit + 0.5) / unit, 0.0)
+        if self.horizon == 1:
+            values[0] = self.forecast
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -331,9 +371,7 @@ class Blend(Predictor):
         scale: cython.int
         for scale in range(SCALES):
             novelty = min(novelty, found[scale].novelty)
-        handicap: cython.double = min(
-            _NOVELTY_COST * novelty * value, _MOST_HANDICAP * self._learned.error
-        )
+        self._handicap = min(_NOVELTY_COST * novelty * value, _MOST_HANDICAP * self._learned.error)
         best: cython.float = 1e30
         self.spread = 1e30
         i: cython.int
@@ -342,7 +380,9 @@ class Blend(Predictor):
             for scale in range(SCALES):
                 nearby += found[scale].errors[i] / SCALES
             losses[i] = (
-                self._learned.losses[i] + _NEARBY_WEIGHT * nearby + (0 if i == _LAST else handicap)
+                self._learned.losses[i]
+                + _NEARBY_WEIGHT * nearby
+                + (0 if i == _LAST else self._handicap)
             )
             best = min(best, losses[i])
             self.spread = min(self.spread, nearby)
@@ -370,6 +410,7 @@ class Blend(Predictor):
         most: cython.double = _MOST_ERRORS * self._learned.error + _MOST_LEVELS * exp(
             self._learned.log_level
         )
+        self._most_error = most
         rate: cython.double = max(1.0 / (self.samples + 1), _SMOOTH_RATE)
         self._learned.smooth += rate * min(value + _TINY - self._learned.smooth, most)
 
@@ -387,6 +428,8 @@ class Blend(Predictor):
         for i in range(self.channels):
             signals[i + 1] = side[i]
         # An outlier must not come back as a forecast. A peak that recurs is believed by degrees.
+        if self._learned.samples == 1:  # and so is a level that two samples start at
+            self._learned.peak = max(self._learned.peak, min(self.outcome, self.forecast))
         believed: cython.double = min(self.outcome, _PEAK_GROWTH * self._learned.peak + most)
         self._learned.peak = max(believed, _PEAK_KEEP * self._learned.peak + _TINY)
         self.nbytes -= self._history.nbytes
@@ -568,5 +611,12 @@ def _midmean(votes: cython.p_float, weights: cython.p_float, share: cython.float
 @cython.exceptval(check=False)
 def _rounded(forecast: cython.double) -> cython.double:
     """To the six digits that history keeps, so that a 0.9 comes back as 0.9, in the same bin."""
-    unit: cython.double = pow(10, 5 - floor(log10(forecast + _TINY)))
+    unit: cython.double = _digits(forecast)
     return floor(forecast * unit + 0.5) / unit
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _digits(value: cython.double) -> cython.double:
+    """The power of ten that brings six of its digits before the point."""
+    return pow(10, 5 - floor(log10(value + _TINY)))

@@ -15,6 +15,7 @@ cdef class Follower:
     cdef float low, high
 
     cdef void follow(self, float value) noexcept
+    cdef void future(self, float share, float* out, int length) noexcept
     cdef int transfer(self, Archive archive) except -1
     cdef void _move(self) noexcept
     cdef void _weigh(self, float value, float floor, float* then) noexcept

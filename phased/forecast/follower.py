@@ -45,6 +45,7 @@ _TAIL = cython.declare(cython.float, 0.1)  # of the weight, on either side of th
 _NEWCOMERS = cython.declare(cython.int, 4)
 _SLOWEST, _FASTEST = cython.declare(cython.float, 0.3), cython.declare(cython.float, 3)
 _FLOOR = cython.declare(cython.float, 0.02)  # of the run's mean: smaller values are all alike
+_MOST_FACTOR = cython.declare(cython.float, 4)  # by which what came next is raised to our level
 _BISECTIONS = cython.declare(cython.int, 11)
 
 
@@ -81,6 +82,18 @@ class Follower:
         self._resample()
         if state[0].seen == RECENT:
             self._search(floor)
+
+    def future(self, share: cython.float, out: cython.p_float, length: cython.int) -> cython.void:
+        """What came next at the particle that `share` of the weight lies before, at our level."""
+        state: cython.pointer[Alignment] = cython.address(self.state)
+        i: cython.int = 0
+        while i < PARTICLES - 1 and share > state[0].weight[i]:
+            share -= state[0].weight[i]
+            i += 1
+        factor: cython.float = _factor(state[0].level[i])
+        step: cython.int
+        for step in range(length):
+            out[step] = factor * self._at(state[0].position[i] + (step + 1) * state[0].speed[i])
 
     def transfer(self, archive: Archive) -> cython.int:
         self.track.transfer(archive)
@@ -139,16 +152,13 @@ class Follower:
         state: cython.pointer[Alignment] = cython.address(self.state)
         plain, levelled = cython.declare(PerParticle), cython.declare(PerParticle)
         stepped, tickets = cython.declare(PerParticle), cython.declare(Tickets)
-        two: cython.float = 2
-        most: cython.float = 4  # times the value that came next
         i: cython.int
         for i in range(PARTICLES):
             plain[i] = self._at(state[0].position[i] + self._horizon * state[0].speed[i])
         for i in range(PARTICLES):
-            level: cython.float = state[0].level[i]
-            levelled[i] = plain[i] * min((two + level) / max(two - level, most / 8), most)
+            levelled[i] = plain[i] * _factor(state[0].level[i])
             stepped[i] = value + (plain[i] - then[i]) * min(
-                (value + floor) / (then[i] + floor), most
+                (value + floor) / (then[i] + floor), _MOST_FACTOR
             )
             tickets[i] = cython.cast(cython.int, 65536 * state[0].weight[i])
         self.guides[0] = _quantile(plain, tickets, 0.5)
@@ -244,6 +254,15 @@ class Follower:
         bits ^= bits << 17
         self.state.random = bits
         return bits
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _factor(level: cython.float) -> cython.float:
+    """A relative difference as a ratio."""
+    two: cython.float = 2
+    return min((two + level) / max(two - level, two / _MOST_FACTOR), _MOST_FACTOR)
 
 
 @cython.cfunc

@@ -27,6 +27,9 @@ _STALL_CEILING = cython.declare(cython.double, STALL_CEILING)
 _DEPTHS = cython.declare(cython.int, 4)  # see Predictor.warm
 _BUSY_NS = cython.declare(cython.double, BUSY_NS)
 _NEWCOMER = cython.declare(cython.int, 64)  # samples within which a thread may take up a profile
+_ACTIVITY_RATE = cython.declare(cython.double, 0.125)  # a sample's share in `_Thread.active`
+_NEWCOMER_IDLE = cython.declare(cython.int, 256)  # ticks for which it counts as having slept
+_EVICTED_PART = cython.declare(cython.int, 32)  # an eviction frees one in so many of the budget
 _OVERHEAD = cython.declare(cython.int, 400)  # bytes per thread: its records, the allocator's too
 
 
@@ -160,6 +163,7 @@ class Forecaster:
     predictors = cython.declare(tuple, visibility="readonly")
     headline = cython.declare(str, visibility="readonly")
     horizon = cython.declare(cython.int, visibility="readonly")
+    ahead = cython.declare(cython.int, visibility="readonly")
     nbytes = cython.declare(cython.Py_ssize_t, visibility="readonly")
     evicted = cython.declare(cython.longlong, visibility="readonly")
 
@@ -170,6 +174,8 @@ class Forecaster:
     phase = cython.declare(object, visibility="readonly")
     predictions = cython.declare(object, visibility="readonly")
     errors = cython.declare(object, visibility="readonly")
+    paths = cython.declare(object, visibility="readonly")  # the headline's, `ahead` wide
+    changes = cython.declare(object, visibility="readonly")  # probability, samples and level
 
     _batch: Batch
     _slot: Int32s
@@ -179,6 +185,8 @@ class Forecaster:
     _phase: Int32s
     _predictions: DoubleRows
     _errors: DoubleRows
+    _paths: DoubleRows
+    _changes: DoubleRows
     _formula: _Formula
     _factories: list[Any]
     _headline: cython.int
@@ -198,6 +206,7 @@ class Forecaster:
         predictors: Sequence[str] = PREDICTORS,
         headline: str = DEFAULT_PREDICTOR,
         horizon: int = 1,
+        ahead: int = 0,
         budget: int = DEFAULT_BUDGET,
         top_hz: Sequence[float] | Mapping[int, float] | None = None,
         options: Mapping[str, Mapping[str, Any]] | None = None,
@@ -218,10 +227,12 @@ class Forecaster:
         self._factories = []
         for name in self.predictors:
             common = {"horizon": horizon, "channels": self._formula.channels}
+            if name == headline:
+                common["ahead"] = ahead
             factory = functools.partial(lookup(name), **common, **(options or {}).get(name, {}))
             factory(metric.maximum)  # bad settings are refused now, not at the first sample
             self._factories.append(factory)
-        self.horizon = horizon
+        self.horizon, self.ahead = horizon, ahead
         self._budget = budget
         self._threads = []
         self._maximum_of = maximum_of
@@ -236,6 +247,8 @@ class Forecaster:
         self._phase = self.phase = np.zeros(batch.capacity, np.int32)
         self._predictions = self.predictions = np.zeros((batch.capacity, len(self.predictors)))
         self._errors = self.errors = np.zeros((batch.capacity, len(self.predictors)))
+        self._paths = self.paths = np.zeros((batch.capacity, ahead))
+        self._changes = self.changes = np.zeros((batch.capacity, 3 if ahead else 0))
 
     def predictor(self, slot: int, name: str) -> Predictor | None:
         """The one that serves this slot's series, if it has had a sample."""
@@ -284,7 +297,7 @@ class Forecaster:
         side = cython.declare(PerChannel)
         self._formula.side(counts, side)
         thread: _Thread = self._thread(self._slot[row])
-        thread.active += (self._tick - thread.active) / 8
+        thread.active += (self._tick - thread.active) * _ACTIVITY_RATE
         nbytes: cython.Py_ssize_t = _OVERHEAD
         predictor: Predictor = thread.predictors[self._blend]
         if self._profiles is not None and thread.member is None and predictor.samples < _NEWCOMER:
@@ -307,6 +320,9 @@ class Forecaster:
         self._columns[2, row] = predictor.low
         self._columns[3, row] = predictor.high
         self._phase[row] = bin_of(predictor.forecast, predictor.maximum)
+        if self.ahead:
+            path: cython.p_double = cython.address(self._paths[row, 0])
+            predictor.copy_path(path, cython.address(self._changes[row, 0]))
 
     @cython.cfunc
     def _join(self, slot: cython.int, thread: _Thread, counts: cython.p_double) -> cython.void:
@@ -337,6 +353,8 @@ class Forecaster:
         self._columns[:, row] = NAN
         self._predictions[row, :] = NAN
         self._errors[row, :] = NAN
+        self._paths[row, :] = NAN
+        self._changes[row, :] = NAN
         self._phase[row] = -1
 
     @cython.cfunc
@@ -351,7 +369,7 @@ class Forecaster:
             for predictor in thread.predictors:
                 predictor.ceiling = self.metric.ceiling
             # A newcomer starts as a sleepy thread, so a storm of forks evicts no busy one.
-            thread.active = self._tick - 256
+            thread.active = self._tick - _NEWCOMER_IDLE
         return thread
 
     @cython.cfunc
@@ -374,7 +392,10 @@ class Forecaster:
             if thread is not None:
                 view[slot] = thread.active
         for slot in np.argsort(active):
-            if self.nbytes <= self._budget - self._budget // 32 or view[slot] == INFINITY:
+            if (
+                self.nbytes <= self._budget - self._budget // _EVICTED_PART
+                or view[slot] == INFINITY
+            ):
                 break
             self._drop(slot)
             self.evicted += 1

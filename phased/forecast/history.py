@@ -6,7 +6,7 @@ the C compiler turns into vector instructions.
 """
 
 import cython
-from cython.cimports.libc.math import fabs, log2f
+from cython.cimports.libc.math import exp2f, fabs, log2f
 from cython.cimports.libc.stdlib import free, malloc
 from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.phased.forecast.archive import Archive
@@ -31,6 +31,8 @@ from cython.cimports.phased.forecast.layout import (
 )
 
 _STEPS = cython.declare(cython.float, 512)  # codes per octave of a signal
+_MOST_CODE = cython.declare(cython.int, 16383)  # so that any difference of two fits
+_LEAST_DISTANCE = cython.declare(cython.float, 4)  # added to each, where it becomes a weight
 _UNIT = cython.declare(cython.int, 4096)  # the distance of one mean deviation in every signal
 _FAR = cython.declare(cython.short, 0x7F7F)  # the distance to a lag that is not there yet
 
@@ -48,6 +50,7 @@ for _byte in range(1, 256):
 class History:
     """Rings that run from the newest sample, at `_head`, to older ones above it."""
 
+    _nearest: Rankings  # of the last search: see `_rank`
     _seen: PerSignal
     _mean: PerSignal
     _deviation: PerSignal
@@ -59,6 +62,7 @@ class History:
     def __init__(self, signals: int, horizon: int) -> None:
         self._signals = signals
         self._horizon = horizon
+        self.neighbours = 0  # at each time scale, in the last search
         self._size = self._room = self._head = 0
         self.nbytes: int = type(self).__basicsize__
 
@@ -135,8 +139,9 @@ class History:
 
     def find(self, found: cython.pointer[Neighbours]) -> cython.void:
         """The neighbours at each time scale, among the moments whose outcome is known."""
-        keys = cython.declare(Rankings)
+        keys: cython.pointer[Keys] = cython.address(self._nearest[0])
         count: cython.int = min(max(self._size - self._horizon, 0), VOTES)
+        self.neighbours = count
         scale: cython.int
         k: cython.int
         for scale in range(SCALES):
@@ -147,6 +152,41 @@ class History:
                 prefetch(self._records + self._place(lag - self._horizon))
         for scale in range(SCALES):
             self._describe(keys[scale], count, found + scale)
+
+    def distinct_lags(self, lags: cython.p_int) -> cython.int:
+        """Those that `find` found, the longest time scale's first. Returns their number."""
+        count: cython.int = 0
+        scale: cython.int
+        k: cython.int
+        other: cython.int
+        for scale in range(SCALES - 1, -1, -1):
+            for k in range(self.neighbours):
+                lag: cython.int = self._nearest[scale][k] & 0xFFFF
+                repeats: cython.int = 0
+                for other in range(count):
+                    repeats += lags[other] == lag
+                lags[count] = lag
+                count += not repeats
+        return count
+
+    def distance(self, scale: cython.int, lag: cython.int) -> cython.float:
+        """Never 0."""
+        return self._row(scale)[lag] + _LEAST_DISTANCE
+
+    def future(
+        self, lag: cython.int, out: cython.p_float, length: cython.int, peak: cython.float
+    ) -> cython.void:
+        """The samples after a past moment. Where they reach the present, they repeat."""
+        step: cython.int
+        for step in range(min(lag, length)):
+            place: cython.int = self._place(lag - 1 - step)
+            if self._horizon == 1:
+                out[step] = self._records[place].outcome
+            else:  # an outcome is a mean, and only the code is of the sample itself
+                code: cython.short = self._codes[place]
+                out[step] = min(exp2f(code / _STEPS), peak) if code > -_MOST_CODE else 0
+        for step in range(lag, length):
+            out[step] = out[step - lag]
 
     def _describe(
         self, keys: cython.p_int, count: cython.int, found: cython.pointer[Neighbours]
@@ -193,7 +233,7 @@ class History:
         """The signal's logarithm in 15 bits, or its previous one if it is missing."""
         if not value >= 0:
             return self._codes[signal * self._room + self._place(1)] if self._size else 0
-        steps: cython.float = min(max(_STEPS * log2f(value), -16383), 16383)
+        steps: cython.float = min(max(_STEPS * log2f(value), -_MOST_CODE), _MOST_CODE)
         code: cython.short = cython.cast(cython.short, steps)
         self._seen[signal] = min(self._seen[signal] + 1, 1000)
         # The halves stand for rounding, and keep both averages from decaying into denormals.

@@ -9,6 +9,8 @@ from cython.cimports.phased.forecast.predictor import Predictor
 class LastValue(Predictor):
     """The forecast is the newest sample."""
 
+    name = "last"
+
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def predict(self, value: cython.double, side: cython.p_double) -> cython.double:

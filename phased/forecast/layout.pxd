@@ -3,6 +3,18 @@
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from *:
+    """
+    #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+    #define PHASED_VECTORISED __attribute__((target_clones("avx2", "default"), flatten)) void
+    #else
+    #define PHASED_VECTORISED void
+    #endif
+    """
+    # The return type of a function that is compiled twice, with all that it calls: for any x86-64
+    # and for AVX2. The loader picks one, and both give the same results. AVX-512 is left alone,
+    # since on some CPUs it lowers the clock for the very programs that are being watched.
+    ctypedef void Vectorised "PHASED_VECTORISED"
+
     void prefetch "__builtin_prefetch" (const void* address)
 
 
@@ -20,6 +32,7 @@ cdef enum:
 
 ctypedef double PerBin[BINS]
 ctypedef double PerOrder[MAX_ORDER]
+ctypedef uint32_t Contexts[MAX_ORDER]
 ctypedef double PerChannel[MAX_CHANNELS]
 ctypedef uint32_t Histogram[STRONGEST + 1]
 
@@ -90,6 +103,49 @@ cdef struct Learned:
     PerExpert losses, tilt
     Slopes slopes
     PerSignal log_weights, weights
+
+# The path ahead.
+cdef enum:
+    WIDTH = 8  # floats in a vector
+    STEPS = 56  # more than MAX_AHEAD, in whole vectors
+    KNOTS = 9  # shares of the votes, from none to all, at which probabilities are learned
+    NEIGHBOURS = SCALES * VOTES
+    PATH_EXPERTS = 4
+
+ctypedef double PerStep[STEPS]
+ctypedef int StepBins[STEPS]
+ctypedef float Future[STEPS]
+ctypedef Future Futures[NEIGHBOURS]
+ctypedef float PerNeighbour[NEIGHBOURS]
+ctypedef int Lags[NEIGHBOURS]
+
+# A forecast of the next move, kept until its last sample has come.
+cdef struct PendingMove:
+    double origin
+    float share
+    bint moved
+
+# By the sample at which a future first moves: those that fall, then those that rise.
+cdef struct MoveVotes:
+    Future weight[2]
+    Future moment[2]  # weight times level
+
+cdef struct Calibration:
+    float outcomes[KNOTS]
+    float frequency[KNOTS]
+
+# What blend's forecast of the next sample has to tell its path.
+cdef struct Hints:
+    float forecast
+    float peak  # no future goes above it
+    float handicap  # added to every loss but the last value's, at a level that is new
+    float run_trust  # in an earlier run
+
+cdef struct PathScores:
+    long long samples
+    float scored, level
+    Future losses[PATH_EXPERTS]
+    Future gain, squares  # of the consensus over the last value: fading sums
 
 # Following an earlier run.
 cdef enum:

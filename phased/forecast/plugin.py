@@ -36,9 +36,11 @@ class Plugin(Predictor):
         maximum: float = 5.0,
         horizon: int = 1,
         channels: int = 0,
+        *,
+        ahead: int = 0,
         **options: Any,
     ) -> None:
-        Predictor.__init__(self, maximum, horizon, channels)
+        Predictor.__init__(self, maximum, horizon, channels, ahead=ahead)
         common = {key: v for key, v in Predictor.options(self).items() if key in _wanted(kind)}
         self.name, self._options = name, options
         try:

@@ -1,5 +1,6 @@
 """The contract of every predictor: score the forecast that is due, learn, forecast again."""
 
+import pkgutil
 from collections import namedtuple
 from collections.abc import Sequence
 from typing import Any
@@ -8,42 +9,64 @@ import cython
 import numpy as np
 from cython.cimports.libc.math import INFINITY, NAN, fabs
 from cython.cimports.libc.stdlib import free, realloc
-from cython.cimports.libc.string import memset
+from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.phased.forecast.archive import Archive
 from cython.cimports.phased.forecast.bins import bin_of
 from cython.cimports.phased.forecast.layout import (
     MAX_CHANNELS,
+    Future,
     Pending,
     PerBin,
     PerChannel,
+    StepBins,
     prefetch,
     prefetch_all,
 )
+from cython.cimports.phased.forecast.path import Path
 from cython.cimports.phased.native import DoubleRows, Doubles
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from phased.errors import PhasedError
-from phased.forecast import state
+from phased.forecast import framing
 from phased.forecast.arrays import doubles
-from phased.forecast.registry import MAX_HORIZON
+from phased.forecast.limits import MAX_AHEAD, MAX_HORIZON
 
 _LARGEST = cython.declare(cython.double, 1e24)  # values are cut here, so that no sum overflows
 _TINY = cython.declare(cython.double, 1e-24)  # keeps averages that decay clear of denormals
-_MISS_RATE = cython.declare(cython.double, 0.2)  # of the interval
+# The interval reaches a learned number of typical errors to either side.
+_MISS_RATE = cython.declare(cython.double, 0.2)
+_FIRST_ERROR = cython.declare(cython.double, 0.1)  # of the level, until a forecast has been scored
+_ERROR_RATE = cython.declare(cython.double, 0.15)  # an error's share in the typical one
+_MOST_ERRORS = cython.declare(cython.double, 16)  # typical ones, that an outlier counts for
+_LEAST_OUTLIER = cython.declare(cython.double, 1e-6)  # so that an error of 0 can grow again
+_FIRST_REACH = cython.declare(cython.double, 1.5)
+_LEAST_REACH = cython.declare(cython.double, 0.05)
+_MOST_REACH = cython.declare(cython.double, 20)
+_REACH_RATE = cython.declare(cython.double, 0.2)  # over the horizon plus `_REACH_DELAY`
+_REACH_DELAY = cython.declare(cython.int, 3)
 
-Forecasts = namedtuple("Forecasts", "forecast low high")
+Move = namedtuple("Move", "probability samples level")
+ForecastArrays = namedtuple("ForecastArrays", "forecast low high")
+PathArrays = namedtuple("PathArrays", "forecast low high path change")
 
 
 class Predictor:
     """Forecasts the mean of a series' next `horizon` samples, with an 80% interval.
 
-    A subclass overrides `predict`, takes its memory from `resize`, and extends `transfer` and
-    `options`. It may set `spread`, `widen` the interval and extend `warm`. If its `__init__` can
-    fail, it overrides `is_ready`.
+    A subclass has a `name`, overrides `predict`, takes its memory from `resize`, and extends
+    `transfer` and `options`. It may set `spread`, `widen` the interval, override `predict_path` and
+    extend `warm`. If its `__init__` can fail, it overrides `is_ready`.
     """
 
-    def __init__(self, maximum: float = 5.0, horizon: int = 1, channels: int = 0) -> None:
-        """`maximum` is the top of the bins' scale; `channels` side values come with each sample."""
+    _path: Path  # with `ahead`
+
+    def __init__(
+        self, maximum: float = 5.0, horizon: int = 1, channels: int = 0, *, ahead: int = 0
+    ) -> None:
+        """`maximum` is the top of the bins' scale; `channels` side values come with each sample.
+
+        With `ahead`, it also forecasts each of that many samples, and the next large move.
+        """
         if self.nbytes:
             raise TypeError("a predictor is initialised once")
         if not 0 < maximum < INFINITY:
@@ -52,10 +75,13 @@ class Predictor:
             raise PhasedError(f"the horizon must be 1 to {MAX_HORIZON} samples, not {horizon}.")
         if not 0 <= channels <= MAX_CHANNELS:
             raise PhasedError(f"there can be 0 to {MAX_CHANNELS} side channels, not {channels}.")
+        if not 0 <= ahead <= MAX_AHEAD:
+            raise PhasedError(f"--ahead must be 0 to {MAX_AHEAD} samples, not {ahead}.")
         self.maximum = maximum
         self.ceiling = INFINITY  # of forecasts and intervals; a sample above it raises it
         self.horizon = horizon
         self.channels = channels
+        self.ahead = ahead
         self.samples = 0  # learned so far; gaps don't count
         self.forecast = self.low = self.high = NAN
         self.error = NAN  # absolute, of the forecast that the newest sample settled
@@ -63,15 +89,35 @@ class Predictor:
         self.turn = 0  # `samples` modulo `horizon`
         self.spread = 0.0  # how unsure `predict` is this time, in the series' unit
         self._typical_error = 0.0
-        self._below = self._above = 1.5  # the interval's reach, in expected errors
+        self._below = self._above = _FIRST_REACH  # the interval's reach, in expected errors
         self._own_size: int = type(self).__basicsize__
         self.nbytes: int = self._own_size
+        if ahead:
+            self._path = Path(ahead, maximum)
+            self.nbytes += self._path.size()
         self._pending = cython.cast(
             cython.pointer[Pending], self.resize(cython.NULL, 0, horizon * cython.sizeof(Pending))
         )
 
     def __dealloc__(self) -> None:
         free(self._pending)
+
+    @property
+    def path(self) -> NDArray[np.float64]:
+        """The forecast of each of the next `ahead` samples."""
+        result = np.empty(self.ahead)
+        values: Doubles = result
+        step: cython.int
+        for step in range(self.ahead):
+            values[step] = self._path.values[step]
+        return result
+
+    @property
+    def change(self) -> Move | None:
+        """The next large move within the path, if one is in sight."""
+        if not self.ahead or not self._path.move_samples:
+            return None
+        return Move(self._path.probability, self._path.move_samples, self._path.level)
 
     def update(self, value: cython.double, side: Sequence[float] | None = None) -> float:
         """Learn one sample and return the new forecast. NaN is a gap, which changes nothing."""
@@ -85,7 +131,7 @@ class Predictor:
         self.observe(value, others)
         return self.forecast
 
-    def run(self, values: ArrayLike, side: ArrayLike | None = None) -> Forecasts:
+    def run(self, values: ArrayLike, side: ArrayLike | None = None) -> ForecastArrays | PathArrays:
         """`update` with each value in turn. Element t of the result was made after seeing t."""
         if np.ndim(values) != 1:
             raise PhasedError(f"`values` must have one dimension, not {np.ndim(values)}.")
@@ -96,23 +142,33 @@ class Predictor:
         others: DoubleRows = doubles(side if side is not None and self.channels else [[0.0]])
         result = np.empty((3, size))
         out: DoubleRows = result
+        path, change = np.empty((size, self.ahead)), np.empty((size if self.ahead else 0, 3))
+        paths: DoubleRows = path
+        moves: DoubleRows = change
         t: cython.Py_ssize_t
         for t in range(size):
             self.observe(series[t], cython.address(others[t if self.channels else 0, 0]))
             out[0, t], out[1, t], out[2, t] = self.forecast, self.low, self.high
-        return Forecasts(*result)
+            if self.ahead:
+                self.copy_path(cython.address(paths[t, 0]), cython.address(moves[t, 0]))
+        if not self.ahead:
+            return ForecastArrays(*result)
+        return PathArrays(result[0], result[1], result[2], path, Move(*change.T))
 
     def options(self) -> dict[str, Any]:
         """The arguments that make one like this."""
-        return {"maximum": self.maximum, "horizon": self.horizon, "channels": self.channels}
+        options = {"maximum": self.maximum, "horizon": self.horizon, "channels": self.channels}
+        return options | {"ahead": self.ahead} if self.ahead else options
 
     def save(self) -> bytes:
         """All its state, for `phased.forecast.restore`."""
         self.require_ready()
-        return state.save(self)
+        archive: Archive = Archive()
+        self.transfer(archive)
+        return framing.frame(self.name, self.options(), archive.data)  # type: ignore[attr-defined]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return state.restore, (self.save(),)
+        return pkgutil.resolve_name("phased.forecast:restore"), (self.save(),)
 
     def transfer(self, archive: Archive) -> cython.int:
         """Save the state, or load it into a new predictor with the same options."""
@@ -129,7 +185,8 @@ class Predictor:
         archive.move(cython.address(self.outcome), cython.sizeof(cython.double))
         archive.move(cython.address(self.spread), cython.sizeof(cython.double))
         archive.move(cython.address(self._typical_error), cython.sizeof(cython.double))
-        return archive.move(self._pending, self.horizon * cython.sizeof(Pending))
+        archive.move(self._pending, self.horizon * cython.sizeof(Pending))
+        return self._path.transfer(archive) if self.ahead else 0
 
     def transfer_reach(self, archive: Archive) -> cython.int:
         archive.move(cython.address(self._below), cython.sizeof(cython.double))
@@ -142,6 +199,22 @@ class Predictor:
     def predict(self, value: cython.double, side: cython.p_double) -> cython.double:
         """Learn a sample, never a gap, and return a forecast that is finite and not negative."""
         raise NotImplementedError
+
+    def predict_path(self, value: cython.double) -> cython.void:
+        """After `predict`, set the path's values and vote. By default it stays at the forecast."""
+        step: cython.int
+        for step in range(self.ahead):
+            self._path.values[step] = self.forecast
+        self._vote_alone()
+
+    def copy_path(self, values: cython.p_double, move: cython.p_double) -> cython.void:
+        """Write out `path`, and the fields of `change`: 0, 0 and NaN for none. Needs `ahead`."""
+        memcpy(values, self._path.values, self.ahead * cython.sizeof(cython.double))
+        move[0], move[1], move[2] = (
+            self._path.probability,
+            self._path.move_samples,
+            self._path.level,
+        )
 
     def warm(self, depth: cython.int) -> cython.void:
         """Prefetch what the next sample will need, `depth` pointers away: 0, 1, 2, then 3."""
@@ -166,7 +239,7 @@ class Predictor:
         if self.samples >= self.horizon:
             self._settle(due)
         else:
-            self._typical_error = 0.1 * self.outcome + _TINY
+            self._typical_error = _FIRST_ERROR * self.outcome + _TINY
 
         self.ceiling = max(self.ceiling, value)
         forecast: cython.double = self.predict(value, side)
@@ -177,6 +250,10 @@ class Predictor:
         self.widen()
         due[0].low = self.low = max(self.low, 0.0)
         due[0].high = self.high = min(self.high, self.ceiling)
+        if self.ahead:
+            self._path.begin(value)
+            self.predict_path(value)
+            self._path.finish(self.ceiling)
         self.samples += 1
         self.turn = self.turn + 1 if self.turn + 1 < self.horizon else 0
         return 0
@@ -201,20 +278,31 @@ class Predictor:
         self.nbytes += new - old
         return grown
 
+    def _vote_alone(self) -> cython.void:
+        """The path itself is the only future that this predictor knows of."""
+        future = cython.declare(Future)
+        step: cython.int
+        for step in range(self.ahead):
+            future[step] = self._path.values[step]
+        self._path.vote(future, 1)
+
     def _settle(self, due: cython.pointer[Pending]) -> cython.void:
         """Score a forecast, and steer the interval toward one miss in five, half on each side."""
         self.error = fabs(self.outcome - due[0].forecast)
         # One outlier widens the interval by a bounded factor, not in proportion to its size.
-        most: cython.double = 16 * self._typical_error + min(self.forecast, self.outcome) + 1e-6
-        self._typical_error += 0.15 * (min(self.error, most) + _TINY - self._typical_error)
+        most: cython.double = _MOST_ERRORS * self._typical_error + min(self.forecast, self.outcome)
+        most += _LEAST_OUTLIER
+        self._typical_error += _ERROR_RATE * (min(self.error, most) + _TINY - self._typical_error)
 
         under: cython.int = self.outcome < due[0].low
         over: cython.int = self.outcome > due[0].high
-        rate: cython.double = 0.2 / (3 + self.horizon)  # late feedback needs small steps
+        rate: cython.double = _REACH_RATE / (
+            _REACH_DELAY + self.horizon
+        )  # late feedback, small steps
         widen: cython.double = 1 + rate * (under + over - _MISS_RATE)
         tilt: cython.double = 0.5 * rate * (over - under)
-        self._below = min(max(self._below * (widen - tilt), 0.05), 20.0)
-        self._above = min(max(self._above * (widen + tilt), 0.05), 20.0)
+        self._below = min(max(self._below * (widen - tilt), _LEAST_REACH), _MOST_REACH)
+        self._above = min(max(self._above * (widen + tilt), _LEAST_REACH), _MOST_REACH)
 
 
 class BinPredictor(Predictor):
@@ -232,7 +320,21 @@ class BinPredictor(Predictor):
         self._seen[newest] += 1
         # A step toward a sample ends between two values of the bin, however it is rounded.
         self._means[newest] += (self.outcome - self._means[newest]) / self._seen[newest]
-        return self._means[self.predict_bin(newest)]
+        self._chosen: int = self.predict_bin(newest)
+        return self._means[self._chosen]
+
+    def predict_path(self, value: cython.double) -> cython.void:
+        """Each forecast is taken for the next sample. A model of means has no view of samples."""
+        if self.horizon > 1:
+            Predictor.predict_path(self, value)
+            return
+        bins = cython.declare(StepBins)
+        bins[0] = self._chosen
+        self.predict_bins(bins, self.ahead)
+        step: cython.int
+        for step in range(self.ahead):
+            self._path.values[step] = self._means[bins[step]]
+        self._vote_alone()
 
     def transfer(self, archive: Archive) -> cython.int:
         Predictor.transfer(self, archive)
@@ -242,3 +344,9 @@ class BinPredictor(Predictor):
     def predict_bin(self, newest: cython.int) -> cython.int:
         """Learn a bin and return one that has been seen."""
         raise NotImplementedError
+
+    def predict_bins(self, bins: cython.p_int, count: cython.int) -> cython.void:
+        """Given the next bin, add the `count - 1` that would follow it. Learn nothing from them."""
+        step: cython.int
+        for step in range(1, count):
+            bins[step] = bins[0]

@@ -21,8 +21,6 @@ _ENTRY_POINTS = "phased.predictors"
 
 PREDICTORS = tuple(_CLASSES)
 DEFAULT_PREDICTOR = "blend"
-MAX_HORIZON = 200  # samples: two seconds of a busy thread
-MAX_AHEAD = 50  # samples in a forecast path
 
 
 def installed() -> dict[str, str]:
@@ -39,8 +37,8 @@ def lookup(name: str) -> "Callable[..., Predictor]":
         return found
     if not (target := name if ":" in name else installed().get(name)):
         raise PhasedError(
-            f"there is no predictor named '{printable(name)}'. Choose from "
-            f"{', '.join([*PREDICTORS, *installed()])}, or give module:Class."
+            f"there is no predictor named '{printable(name)}'.",
+            f"Choose from {', '.join([*PREDICTORS, *installed()])}, or give module:Class.",
         )
     plugin = pkgutil.resolve_name("phased.forecast.plugin:Plugin")
     return functools.partial(plugin, name, load_class(target, "predictor", "predict"))
@@ -49,8 +47,3 @@ def lookup(name: str) -> "Callable[..., Predictor]":
 def create(name: str = DEFAULT_PREDICTOR, **options: Any) -> "Predictor":
     """A new predictor for one series. `options` are those of its class."""
     return lookup(name)(**options)
-
-
-def name_of(predictor: "Predictor") -> str:
-    names = (name for name in PREDICTORS if lookup(name) is type(predictor))
-    return next(names, None) or str(predictor.name)  # type: ignore[attr-defined]

@@ -8,12 +8,13 @@ from typing import Any
 
 import cython
 from cython.cimports.libc.stdlib import calloc, free
-from cython.cimports.libc.string import memset
+from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.phased.forecast.archive import Archive
 from cython.cimports.phased.forecast.layout import (
     BINS,
     MAX_ORDER,
     STRONGEST,
+    Contexts,
     Histogram,
     Pattern,
     PerBin,
@@ -38,6 +39,8 @@ _D = cython.declare(cython.double, 0.75)
 class SMM(BinPredictor):
     """Contexts of 0 to `order - 1` bins, and at most `capacity` patterns (None: no limit)."""
 
+    name = "smm"
+
     _order: cython.int
     _estimator: cython.int
     _capacity: cython.uint
@@ -57,11 +60,12 @@ class SMM(BinPredictor):
         horizon: int = 1,
         channels: int = 0,
         *,
+        ahead: int = 0,
         order: int = 8,
         capacity: int | None = 2048,
         estimator: str = "discount",
     ) -> None:
-        BinPredictor.__init__(self, maximum, horizon, channels)
+        BinPredictor.__init__(self, maximum, horizon, channels, ahead=ahead)
         if not 1 <= order <= MAX_ORDER:
             raise PhasedError(f"the SMM's order must be 1 to {MAX_ORDER}, not {order}.")
         if capacity is not None and not 64 <= capacity <= 2**30:
@@ -147,7 +151,29 @@ class SMM(BinPredictor):
         if self._estimator == _INTERPOLATION:
             self._fit_lambdas(newest)
         self._count(newest)
+        return self._most_probable(newest)
 
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def predict_bins(self, bins: cython.p_int, count: cython.int) -> cython.void:
+        real: cython.p_uint = self._contexts
+        imagined = cython.declare(Contexts)
+        memcpy(imagined, real, self._order * cython.sizeof(cython.uint))
+        self._contexts = imagined
+        step: cython.int
+        length: cython.int
+        for step in range(1, count):
+            for length in range(self._order - 2, -1, -1):
+                index: cython.uint = self._first_follower(length)
+                while index and self._patterns[index].bin != bins[step - 1]:
+                    index = self._patterns[index].sibling
+                imagined[length + 1] = index
+            bins[step] = self._most_probable(bins[step - 1])
+        self._contexts = real
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _most_probable(self, newest: cython.int) -> cython.int:
         mass = cython.declare(PerBin)
         self._distribute(mass, False)
         if self._leader >= 0:

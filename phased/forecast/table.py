@@ -20,6 +20,8 @@ _GOLDEN = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)  # Fibonacci hash
 class Table(BinPredictor):
     """Keys of `order` bins, `capacity` entries, the least recently used out."""
 
+    name = "table"
+
     _order: cython.int
     _capacity: cython.int
     _size: cython.int
@@ -34,10 +36,11 @@ class Table(BinPredictor):
         horizon: int = 1,
         channels: int = 0,
         *,
+        ahead: int = 0,
         order: int = 8,
         capacity: int = 1024,
     ) -> None:
-        BinPredictor.__init__(self, maximum, horizon, channels)
+        BinPredictor.__init__(self, maximum, horizon, channels, ahead=ahead)
         if not (1 <= order <= MAX_ORDER and 1 <= capacity <= 65535):
             raise PhasedError(f"a table's order is 1 to {MAX_ORDER}, and its capacity 1 to 65,535.")
         self._order = order
@@ -95,23 +98,44 @@ class Table(BinPredictor):
     @cython.exceptval(-1, check=False)
     def predict_bin(self, newest: cython.int) -> cython.int:
         key: cython.ulonglong = self._keys[self.turn]
-        oldest: cython.int = _BITS * (self._order - 1)
         index: cython.int
-        if key >> oldest:
+        if key >> _BITS * (self._order - 1):
             index = self._use(key) or self._insert(key)
             self._entries[index].follower = newest
-        key = (key ^ (key >> oldest << oldest)) << _BITS | (newest + 1)
-        self._keys[self.turn] = key
+        self._keys[self.turn] = key = self._shift(key, newest)
         index = self._use(key)
         return self._entries[index].follower if index else newest
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def _use(self, key: cython.ulonglong) -> cython.int:
-        """The entry for `key`, now the most recently used, or 0."""
+    def predict_bins(self, bins: cython.p_int, count: cython.int) -> cython.void:
+        key: cython.ulonglong = self._keys[self.turn]
+        step: cython.int
+        for step in range(1, count):
+            key = self._shift(key, bins[step - 1])
+            index: cython.int = self._find(key)
+            bins[step] = self._entries[index].follower if index else bins[step - 1]
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _shift(self, key: cython.ulonglong, newest: cython.int) -> cython.ulonglong:
+        oldest: cython.int = _BITS * (self._order - 1)
+        return (key ^ (key >> oldest << oldest)) << _BITS | (newest + 1)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _find(self, key: cython.ulonglong) -> cython.int:
+        """The entry for `key`, or 0."""
         index: cython.int = self._bucket(key)[0]
         while index and self._entries[index].key != key:
             index = self._entries[index].chain
+        return index
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _use(self, key: cython.ulonglong) -> cython.int:
+        """The same, and that entry is now the most recently used."""
+        index: cython.int = self._find(key)
         if index:
             self._leave_queue(index)
             self._join_queue(index)

@@ -17,6 +17,7 @@ from phased.publish.messages import (
     CpuForecast,
     CpuForecasts,
     Forecasts,
+    NextMove,
     ThreadForecast,
 )
 
@@ -51,6 +52,8 @@ class Composer:
     _high: Doubles
     _phase: Int32s
     _predictions: DoubleRows
+    _paths: DoubleRows
+    _changes: DoubleRows
 
     def __init__(self, host: str, batch: Batch, forecaster: Forecaster) -> None:
         self._host, self._batch, self._forecaster = host, batch, forecaster
@@ -67,6 +70,7 @@ class Composer:
         self._counts, self._value, self._phase = batch.counts, forecaster.value, forecaster.phase
         self._forecast, self._low, self._high = forecaster.forecast, forecaster.low, forecaster.high
         self._predictions = forecaster.predictions
+        self._paths, self._changes = forecaster.paths, forecaster.changes
 
     def compose(self) -> Forecasts | None:
         """The present batch's message, or None if it holds nothing but gaps."""
@@ -113,8 +117,9 @@ class Composer:
         cpu_ns: cython.double = self._nanoseconds(row, self._cpu_time)
         # A long sleep before this sample says nothing of the next.
         pace: cython.double = min(self._nanoseconds(row, self._wall_time), _LIGHT_PERIOD)
+        pace = max(pace, cpu_ns, _PERIOD)
         thread = self._batch.threads[self._slot[row]]
-        return ThreadForecast(
+        message = ThreadForecast(
             thread.pid,
             thread.tid,
             thread.comm,
@@ -127,14 +132,17 @@ class Composer:
             self._phase[row],
             self._by_predictor(row),
             cython.cast(cython.longlong, cpu_ns),
-            self._end_ns[row] + cython.cast(cython.longlong, max(pace, cpu_ns, _PERIOD)),
+            self._end_ns[row] + cython.cast(cython.longlong, pace),
             thread.process,
             self._made_of(row) if self._cycles >= 0 else None,
         )
+        if self._paths.shape[1]:
+            message.path, message.change = self._path(row), self._change(row, pace)
+        return message
 
     @cython.cfunc
     def _cpu_row(self, row: cython.Py_ssize_t) -> CpuForecast:
-        return CpuForecast(
+        message = CpuForecast(
             self._cpu[row],
             self._end_ns[row],
             self._value[row],
@@ -144,6 +152,21 @@ class Composer:
             self._phase[row],
             self._by_predictor(row),
         )
+        if self._paths.shape[1]:
+            message.path, message.change = self._path(row), self._change(row, _PERIOD)
+        return message
+
+    @cython.cfunc
+    def _path(self, row: cython.Py_ssize_t) -> list[float]:
+        return [self._paths[row, step] for step in range(self._paths.shape[1])]
+
+    @cython.cfunc
+    def _change(self, row: cython.Py_ssize_t, pace: cython.double) -> NextMove | None:
+        samples: cython.int = cython.cast(cython.int, self._changes[row, 1])
+        if not samples:
+            return None
+        end_ns: cython.longlong = self._end_ns[row] + samples * cython.cast(cython.longlong, pace)
+        return NextMove(round(self._changes[row, 0], 3), samples, end_ns, self._changes[row, 2])
 
     @cython.cfunc
     def _by_predictor(self, row: cython.Py_ssize_t) -> dict[str, float]:

@@ -40,7 +40,7 @@ class Counts(Struct, gc=False, omit_defaults=True):
     stall_cycles: float | None = None
 
 
-class Change(Struct, gc=False):
+class NextMove(Struct, gc=False):
     """The next large move: the first sample a tenth of the scale or more from `value`."""
 
     probability: float  # that one comes within the path
@@ -66,7 +66,7 @@ class ThreadForecast(Struct, gc=False):
     process: str = ""  # its process's name
     counts: Counts | None = None
     path: list[float] | UnsetType = UNSET  # with `--ahead`: each of the next samples
-    change: Change | UnsetType | None = UNSET  # with `--ahead`; None if no move is in sight
+    change: NextMove | UnsetType | None = UNSET  # with `--ahead`; None if no move is in sight
 
 
 class Forecasts(Struct, gc=False):
@@ -90,7 +90,7 @@ class CpuForecast(Struct, gc=False):
     phase: int
     predictors: dict[str, float]
     path: list[float] | UnsetType = UNSET
-    change: Change | UnsetType | None = UNSET
+    change: NextMove | UnsetType | None = UNSET
 
 
 class CpuForecasts(Struct, gc=False):
@@ -145,3 +145,4 @@ class Classes(Struct, omit_defaults=True):
     v: int
     processes: list[Workload]
     unclassified: list[Unclassified] = []
+    code_phases: list[CodePhase] = []  # of the threads that are followed

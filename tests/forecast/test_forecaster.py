@@ -105,3 +105,14 @@ def test_a_share_is_never_forecast_above_its_ceiling(name):
     forecaster.update()
     ceiling = {"utilization": 1, "stall": 0.9}[name]
     assert forecaster.predictions.max() == forecaster.high.max() == ceiling
+
+
+def test_a_slot_s_predictor_can_be_looked_at_until_its_thread_ends():
+    forecaster, tick = bind()
+    tick([2, 2, 5], [1.0, 3.0, 4.0])
+    last = forecaster.predictor(2, "last")
+    assert (last.name, last.samples, last.forecast) == ("last", 2, 3.0)
+    assert forecaster.predictor(5, "blend").forecast == forecaster.forecast[2]
+    assert [forecaster.predictor(slot, "last") for slot in (-1, 0, 99)] == [None] * 3
+    tick([], [], ended=[2])
+    assert forecaster.predictor(2, "last") is None

@@ -86,6 +86,8 @@ class Blend:
         most = 10 * self.error + 2 * np.exp(self.log_level)
         self.smooth += max(1 / (self.samples + 1), 0.2) * min(value - self.smooth, most)
         errors = self.learn(value, most) if self.samples else np.zeros(8)
+        if self.samples == 1:
+            self.peak = max(self.peak, min(value, self.last))
         believed = min(value, 1.5 * self.peak + most)
         self.peak = max(believed, 0.9997 * self.peak)
         self.history.push(believed, errors, np.array([value, *side]), self.weights)

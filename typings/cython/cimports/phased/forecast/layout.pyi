@@ -5,6 +5,8 @@ from cython import pointer
 def prefetch_all(start: object, size: int) -> None: ...
 def prefetch(address: object) -> None: ...
 
+Vectorised: TypeAlias = None
+
 BINS: int
 MAX_CHANNELS: int
 MAX_ORDER: int
@@ -12,6 +14,7 @@ STRONGEST: int
 
 PerBin: TypeAlias = pointer[float]
 PerOrder: TypeAlias = pointer[float]
+Contexts: TypeAlias = pointer[int]
 PerChannel: TypeAlias = pointer[float]
 Histogram: TypeAlias = pointer[int]
 
@@ -88,6 +91,46 @@ class Learned:
     slopes: Slopes
     log_weights: PerSignal
     weights: PerSignal
+
+WIDTH: int
+STEPS: int
+KNOTS: int
+NEIGHBOURS: int
+PATH_EXPERTS: int
+
+PerStep: TypeAlias = pointer[float]
+StepBins: TypeAlias = pointer[int]
+Future: TypeAlias = pointer[float]
+Futures: TypeAlias = pointer[Future]
+PerNeighbour: TypeAlias = pointer[float]
+Lags: TypeAlias = pointer[int]
+
+class PendingMove:
+    origin: float
+    share: float
+    moved: bool
+
+class MoveVotes:
+    weight: pointer[Future]
+    moment: pointer[Future]
+
+class Calibration:
+    outcomes: pointer[float]
+    frequency: pointer[float]
+
+class Hints:
+    forecast: float
+    peak: float
+    handicap: float
+    run_trust: float
+
+class PathScores:
+    samples: int
+    scored: float
+    level: float
+    losses: pointer[Future]
+    gain: Future
+    squares: Future
 
 LONGEST_TRACK: int
 PARTICLES: int

@@ -1,0 +1,1 @@
+from phased.forecast.analogues import Analogues as Analogues

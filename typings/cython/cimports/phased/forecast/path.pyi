@@ -1,0 +1,1 @@
+from phased.forecast.path import Path as Path
