@@ -27,6 +27,7 @@ from phased.publish.tls import AlertSocket
 EXPIRY_SECONDS = 2
 _CONNACK_SECONDS = 5
 _UNSENT_BYTES = 16384  # what the kernel may hold back for a slow broker: it goes stale there too
+_TCP_NOTSENT_LOWAT = 25  # a Python built for an old C library, as conda's is, lacks the name
 
 
 class Will(NamedTuple):
@@ -162,7 +163,7 @@ class Session:
         assert isinstance(connection, socket.socket)
         self.socket = connection
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        connection.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
 
     def _connack(self, _c: Client, _d: Any, _flags: Any, code: ReasonCode, properties: Any) -> None:
         if code.is_failure:
