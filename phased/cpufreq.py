@@ -22,7 +22,7 @@ _P_STATE_KHZ = 100_000  # intel_pstate rounds a limit down to a multiple of this
 
 
 @dataclass(frozen=True)
-class Policy:
+class CpufreqPolicy:
     cpus: frozenset[int]  # offline ones too
     top: int
     limit: int
@@ -43,7 +43,7 @@ def is_real(sysfs: Path) -> bool:
     return os.statvfs(folder(sysfs)).f_blocks == 0
 
 
-def describe(path: Path) -> Policy | None:
+def describe(path: Path) -> CpufreqPolicy | None:
     """None while the policy is offline or unreadable."""
     try:
         online = parse_cpus((path / "affected_cpus").read_text())
@@ -58,10 +58,12 @@ def describe(path: Path) -> Policy | None:
     floor = max(bottom, floor, 1)
     steps = table or {floor, *_even_steps(top)}
     latency = _number(path / "cpuinfo_transition_latency") % _UNKNOWN_LATENCY / 1e9
-    return Policy(cpus, top, limit, sorted(one for one in steps if floor <= one <= top), latency)
+    return CpufreqPolicy(
+        cpus, top, limit, sorted(one for one in steps if floor <= one <= top), latency
+    )
 
 
-def request_behind(sysfs: Path, path: Path, policy: Policy) -> int | None:
+def request_behind(sysfs: Path, path: Path, policy: CpufreqPolicy) -> int | None:
     """What to write to leave the limit as it is now, or None if something hides that.
 
     Writing back a limit that turbo's switch, heat or firmware has lowered would make it permanent.
@@ -103,7 +105,7 @@ def set_limit(path: Path, khz: int) -> None:
         os.close(descriptor)
 
 
-def _base(cpu: Path, path: Path, policy: Policy) -> int:
+def _base(cpu: Path, path: Path, policy: CpufreqPolicy) -> int:
     """The top frequency without turbo, or a little less; 0 if unknown."""
     if base := _number(path / "base_frequency"):
         return base

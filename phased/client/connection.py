@@ -9,7 +9,7 @@ from typing import Self, TypeGuard
 
 from phased import settings
 from phased.client.subscription import Subscription
-from phased.client.table import Disconnected, Event, Rejected, Table
+from phased.client.table import Disconnected, Event, ForecastTable, Rejected
 from phased.errors import PhasedError
 from phased.publish.broker import Broker
 from phased.publish.messages import CpuForecast, CpuForecasts, Forecasts, Status, ThreadForecast
@@ -58,7 +58,7 @@ class Client:
         self.url = broker.url
         self.dropped = 0  # messages of forecasts that waited too long to be read
         self._metrics = [metrics] if isinstance(metrics, str) else list(metrics)
-        self._table = Table(max_age)
+        self._table = ForecastTable(max_age)
         self.hosts, self.classes = self._table.hosts, self._table.classes
         self.code_phases = self._table.code_phases
         self._link = Subscription(broker, discover, self._receive, self._lose, self._fail)

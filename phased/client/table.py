@@ -52,23 +52,23 @@ class Disconnected:
 Event: TypeAlias = (
     Status | Forecasts | CpuForecasts | Workload | CodePhase | Ended | Rejected | Disconnected
 )
-Row = TypeVar("Row", ThreadForecast, CpuForecast)
-Message = TypeVar("Message", Status, Forecasts, CpuForecasts, Workload, Classes, CodePhase)
+RowT = TypeVar("RowT", ThreadForecast, CpuForecast)
+MessageT = TypeVar("MessageT", Status, Forecasts, CpuForecasts, Workload, Classes, CodePhase)
 
 
 class _Unusable(Exception):
     pass
 
 
-class _Rows(Generic[Row]):
+class _Rows(Generic[RowT]):
     """The newest row of each thread or CPU, for as long as its next is not overdue."""
 
     def __init__(self) -> None:
-        self.held: dict[int, tuple[Row, float]] = {}  # with the time at which it expires
+        self.held: dict[int, tuple[RowT, float]] = {}  # with the time at which it expires
         self.seq = 0
         self._swept = 0.0
 
-    def present(self, now: float) -> dict[int, Row]:
+    def present(self, now: float) -> dict[int, RowT]:
         return {key: row for key, (row, expiry) in self.held.items() if expiry > now}
 
     def sweep(self, now: float) -> None:
@@ -77,7 +77,7 @@ class _Rows(Generic[Row]):
             self.held, self._swept = dict(fresh[-MAX_ROWS // 2 :]), now
 
 
-class Table:
+class ForecastTable:
     def __init__(
         self,
         max_age: float | None,
@@ -186,7 +186,7 @@ class Table:
             raise _Unusable("a message holds another metric than its topic says")
         return message.metric in (self._threads if isinstance(message, Forecasts) else self._cpus)
 
-    def _check(self, rows: _Rows[Row], message: Forecasts | CpuForecasts, new: list[Row]) -> None:
+    def _check(self, rows: _Rows[RowT], message: Forecasts | CpuForecasts, new: list[RowT]) -> None:
         previous, rows.seq = rows.seq, message.seq
         if message.seq < previous:
             raise _Unusable(f"forecasts are out of order, as if two daemons were named {self.host}")
@@ -225,7 +225,7 @@ def pace_ns(row: ThreadForecast) -> int:
     return min(row.due_ns - row.end_ns, 10**9) if row.due_ns > row.end_ns else _LONGEST_PACE_NS
 
 
-def _decode(payload: bytes, kind: type[Message]) -> Message:
+def _decode(payload: bytes, kind: type[MessageT]) -> MessageT:
     try:
         message = msgspec.json.decode(payload, type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError):

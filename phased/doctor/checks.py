@@ -19,10 +19,10 @@ from phased.perf import probe
 from phased.perf.group import Counters
 from phased.settings import Settings
 
-Report = Iterator[tuple[str, Finding]]  # with the name of its check
+NamedFindings = Iterator[tuple[str, Finding]]  # with the name of its check
 
 
-def examine(load: Callable[[], Settings], config: Path | None, roots: Roots) -> Report:
+def examine(load: Callable[[], Settings], config: Path | None, roots: Roots) -> NamedFindings:
     """`config` is the file that the user has named, if any."""
     file = config or configuration.DEFAULT_CONFIG
     settings: Settings | None = None
@@ -42,7 +42,7 @@ def examine(load: Callable[[], Settings], config: Path | None, roots: Roots) -> 
     yield from _check("cpufreq", frequency(roots))
 
 
-def _check(name: str, findings: Iterable[Finding]) -> Report:
+def _check(name: str, findings: Iterable[Finding]) -> NamedFindings:
     try:
         for finding in findings:
             yield name, finding
@@ -53,7 +53,7 @@ def _check(name: str, findings: Iterable[Finding]) -> Report:
         yield name, Finding("failure", summary, "Put that right, or run the doctor as root.")
 
 
-def _skip(why: str, *names: str) -> Report:
+def _skip(why: str, *names: str) -> NamedFindings:
     return ((name, Finding("skipped", why)) for name in names)
 
 
@@ -74,7 +74,7 @@ def _configuration(settings: Settings, file: Path) -> Iterator[Finding]:
         yield Finding("warning" if is_service else "failure", summary, fix)
 
 
-def _kernel(settings: Settings | None, roots: Roots) -> Report:
+def _kernel(settings: Settings | None, roots: Roots) -> NamedFindings:
     try:
         machine = probe.may_watch_machine()
         per_cpu = machine and not (settings and settings.sampler == "per-thread")

@@ -35,5 +35,5 @@ def frequency(roots: Roots) -> Iterator[Finding]:
         yield Finding("failure", summary, "Run `sudo phased govern restore`.")
 
 
-def _is_pinned(policy: cpufreq.Policy) -> bool:
+def _is_pinned(policy: cpufreq.CpufreqPolicy) -> bool:
     return not any(step < policy.limit for step in policy.steps)

@@ -20,7 +20,7 @@ _LITTLE_STALL = cython.declare(cython.double, 1e-4)
 _INTERVAL_DEVIATIONS = cython.declare(cython.double, 2.56)  # the width of a normal 80% interval
 # Relative errors, as logarithms.
 _LEAST_SPREAD = cython.declare(cython.double, 0.003)
-_MOST_SURPRISE = cython.declare(cython.double, 1.5)  # in misses
+_MOST_INNOVATION = cython.declare(cython.double, 1.5)  # in misses
 _MOST_ERROR = cython.declare(cython.double, 0.7)  # in IPC
 _SMALL_ERROR = cython.declare(cython.double, 0.02)
 # A sample's share in the running means.
@@ -41,7 +41,7 @@ class Baseline:
     expected = cython.declare(cython.double, visibility="readonly")
     deviation = cython.declare(cython.double, visibility="readonly")
     _predictor: Predictor
-    _surprise: cython.double
+    _innovation: cython.double
     _spread: cython.double  # by the predictor's interval
     _scale: cython.double  # of the errors, in spreads
     _products: cython.double  # the two moments behind the slope of IPC against misses
@@ -53,25 +53,25 @@ class Baseline:
         self._squares = 0.001
 
     def expect(self, waiting: cython.double) -> None:
-        surprise: cython.double = log(
+        innovation: cython.double = log(
             (waiting + _LITTLE_WAITING) / (self.waiting + _LITTLE_WAITING)
         )
-        self._surprise = min(max(surprise, -_MOST_SURPRISE), _MOST_SURPRISE)
-        self.expected = self.ipc * exp(self._products / self._squares * self._surprise)
-        self.deviation = self._scale * self._spread * (1 + fabs(self._surprise))
+        self._innovation = min(max(innovation, -_MOST_INNOVATION), _MOST_INNOVATION)
+        self.expected = self.ipc * exp(self._products / self._squares * self._innovation)
+        self.deviation = self._scale * self._spread * (1 + fabs(self._innovation))
 
     def score(self, ipc: cython.double) -> None:
         """With a sample that was not probed. The fits follow absolute error, for outliers' sake."""
         if not self.samples:
             return
         error: cython.double = min(max(log(ipc / self.ipc), -_MOST_ERROR), _MOST_ERROR)
-        left: cython.double = fabs(error - self._products / self._squares * self._surprise)
-        weight: cython.double = 1 / (self._spread + _SMALL_ERROR) / (left + _SMALL_ERROR)
+        residual: cython.double = fabs(error - self._products / self._squares * self._innovation)
+        weight: cython.double = 1 / (self._spread + _SMALL_ERROR) / (residual + _SMALL_ERROR)
         rate: cython.double = max(_SLOPE_RATE, 1.0 / (self.samples + 1))
-        self._products += rate * (weight * error * self._surprise - self._products)
-        self._squares += rate * (weight * self._surprise**2 + 0.01 - self._squares)
+        self._products += rate * (weight * error * self._innovation - self._products)
+        self._squares += rate * (weight * self._innovation**2 + 0.01 - self._squares)
         # A normal error's deviation is 1.25 times its mean size.
-        ratio: cython.double = min(1.25 * left / self.deviation, 4.0)
+        ratio: cython.double = min(1.25 * residual / self.deviation, 4.0)
         self._scale *= 1 + max(_SCALE_RATE, 1.0 / (self.samples + 1)) * (ratio - 1)
         self._scale = max(self._scale, 0.01)
 

@@ -18,12 +18,12 @@ from phased.client import Client, Disconnected, Ended, Event, Forecasts, Rejecte
 from phased.errors import PhasedError
 from phased.forecast import DEFAULT_PREDICTOR, PREDICTORS
 from phased.govern import LISTEN, RUN_DIR, rescue
+from phased.govern.accounting import Accounting
 from phased.govern.governor import Governor
 from phased.govern.limits import Limits
 from phased.govern.measuring import Measuring
 from phased.govern.policy import FixedCost, Policy
-from phased.govern.protect import Protected
-from phased.govern.report import Report
+from phased.govern.protect import ProtectedProcesses
 from phased.govern.saved import locked
 from phased.notify import Notifier
 from phased.publish import http
@@ -87,18 +87,18 @@ async def _serve(
     finally:
         limits.close(time.monotonic())  # in the loop, where a second signal cannot cut it short
     if options.apply:
-        log.info("%s", controller.report.summary())
+        log.info("%s", controller.accounting.summary())
 
 
 class Controller:
     def __init__(self, client: Client, limits: Limits, options: Options) -> None:
         self._client, self._limits, self._options = client, limits, options
         self._governor = Governor(limits.domains, self._make_policy)
-        self._protected = Protected(options.protect)
-        self.report = Report(self._governor, limits, options.budget, options.sysfs)
+        self._protected = ProtectedProcesses(options.protect)
+        self.accounting = Accounting(self._governor, limits, options.budget, options.sysfs)
         self._metric: str | None = None  # None unless the daemon is one that we can follow
         self._introduced = False  # to such a daemon
-        self._heard_at = time.monotonic()  # of the newest forecast, while we expect more
+        self._forecast_at = time.monotonic()  # of the newest forecast, while we expect more
         self._trusted_at = -math.inf
         self._scanned = not options.protect
         self._warned: dict[str, float] = {}
@@ -111,7 +111,7 @@ class Controller:
         self._announce(listener)
         gc.freeze()  # or each full collection would walk every module
         duties = [ended.wait(), self._follow(), self._tick(), self._upkeep()]
-        duties += [http.serve(listener, Page(self.report.collect).get)] if listener else []
+        duties += [http.serve(listener, Page(self.accounting.collect).get)] if listener else []
         tasks = [asyncio.create_task(duty) for duty in duties]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -155,7 +155,7 @@ class Controller:
         """Returns whether the caps may have to change."""
         match event:
             case Forecasts() if event.metric == self._metric:
-                self._heard_at = now
+                self._forecast_at = now
                 if any(max(t.value, t.forecast) > _LARGEST[event.metric] for t in event.threads):
                     return self._take(Rejected("a forecast is out of range"), now)
                 self._protected.take(event)
@@ -170,7 +170,7 @@ class Controller:
                 self._warn(event.reason)
             case Status() | Disconnected():
                 self._governor.pause()
-                self._metric, self._heard_at = None, math.inf
+                self._metric, self._forecast_at = None, math.inf
                 if isinstance(event, Status):
                     self._introduce(event)
             case _:
@@ -196,9 +196,9 @@ class Controller:
             if self._client.refused:
                 self._warn(f"the broker refuses topics under phased/{host}/ (check its ACL)")
             elif not self._client.connected:
-                self._heard_at = now
-            elif now - self._heard_at > _SILENCE:
-                self._heard_at = math.inf
+                self._forecast_at = now
+            elif now - self._forecast_at > _SILENCE:
+                self._forecast_at = math.inf
                 self._warn(
                     f"no forecasts under phased/{host}/ (check `phased run`, its --mqtt and "
                     "--host, and the broker's ACL)"
@@ -210,7 +210,7 @@ class Controller:
     async def _upkeep(self) -> None:
         protected = self._protected
         while True:
-            self.report.energy.update()
+            self.accounting.energy.update()
             if protected.patterns:
                 before = protected.allowed
                 protected.allowed = await asyncio.to_thread(protected.scan)
@@ -239,7 +239,7 @@ class Controller:
         options = self._options
         if status.source == "replay" and options.apply and cpufreq.is_real(options.sysfs):
             return self._warn("the daemon is replaying a file, which says nothing about these CPUs")
-        self._metric, self._introduced, self._heard_at = metric, True, time.monotonic()
+        self._metric, self._introduced, self._forecast_at = metric, True, time.monotonic()
         if metric == "ipc":
             log.info(
                 "the daemon does not forecast stall: falling back to IPC, which tells fewer kinds "

@@ -197,11 +197,11 @@ def _rates(row: ThreadForecast, khz: int) -> tuple[float, float, float]:
         return math.nan, math.nan, math.nan
     speed = _ratio(1e6 * counts.cycles, row.cpu_ns * khz)
     if counts.stall_cycles is not None:
-        blamed = counts.stall_cycles / speed
+        memory_cycles = counts.stall_cycles / speed
     else:
-        blamed = math.nan if counts.misses is None else MISS_CYCLES * counts.misses
+        memory_cycles = math.nan if counts.misses is None else MISS_CYCLES * counts.misses
     instructions = counts.instructions or 0
-    return speed, _ratio(instructions, counts.cycles), _ratio(blamed, instructions, least=0)
+    return speed, _ratio(instructions, counts.cycles), _ratio(memory_cycles, instructions, least=0)
 
 
 def _ratio(above: float, below: float, least: float = _LEAST_RATE) -> float:

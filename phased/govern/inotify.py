@@ -13,7 +13,7 @@ _BUFFER, _LARGEST_EVENT = 4096, _EVENT.size + 256
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Writes:
+class WriteWatcher:
     def __init__(self) -> None:
         self._folders: dict[int, Path] = {}  # by watch
         self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -11,9 +11,9 @@ from pathlib import Path
 from phased import cpufreq
 from phased.errors import PhasedError
 from phased.govern.governor import Cap, Domain
-from phased.govern.inotify import Writes
+from phased.govern.inotify import WriteWatcher
 from phased.govern.policy import at_least
-from phased.govern.saved import Saved, still_capped
+from phased.govern.saved import SavedLimits, still_capped
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class _Limit:
     """What we know of one policy, and have done to it."""
 
     path: Path
-    policy: cpufreq.Policy | None = None  # None means hands off, until the next review
+    policy: cpufreq.CpufreqPolicy | None = None  # None means hands off, until the next review
     original: int = 0  # the limit without us; 0 if unknown
     request: int = 0  # what is written to restore it
     domain: Domain | None = None
@@ -50,7 +50,7 @@ class _Limit:
 class Limits:
     """Prints its decisions and writes nothing if `saved` is None. `now` is monotonic seconds."""
 
-    def __init__(self, sysfs: Path, saved: Saved | None, now: float) -> None:
+    def __init__(self, sysfs: Path, saved: SavedLimits | None, now: float) -> None:
         self._sysfs, self._saved = sysfs.absolute(), saved
         self.domains: dict[int, Domain] = {}  # by CPU
         self.writes = 0
@@ -63,7 +63,7 @@ class Limits:
         self._regroup = False
         self._search_at = -math.inf
         self._check_access()
-        self._writes = Writes()
+        self._writes = WriteWatcher()
         self.review(now, len(cpufreq.find(sysfs)))
 
     def __len__(self) -> int:
@@ -137,7 +137,7 @@ class Limits:
         if not before[0] or (before[0].cpus, before[1]) != (limit.policy.cpus, limit.steps):
             self._regroup = True
 
-    def _adopt(self, limit: _Limit, policy: cpufreq.Policy) -> bool:
+    def _adopt(self, limit: _Limit, policy: cpufreq.CpufreqPolicy) -> bool:
         """Take the present limit for the original. Returns whether it can be put back."""
         if limit.original:  # and something that held it down has gone
             limit.original, limit.request = policy.limit, max(limit.request, policy.limit)
@@ -195,7 +195,7 @@ class Limits:
             if cap:
                 self._release(limit, now)
 
-    def _write(self, limit: _Limit, khz: int, saved: Saved, now: float) -> None:
+    def _write(self, limit: _Limit, khz: int, saved: SavedLimits, now: float) -> None:
         if not limit.cap:
             saved.put(limit.path, limit.request)
             limit.set_cap(khz, now)

@@ -16,7 +16,7 @@ from phased.forecast import DEFAULT_PREDICTOR
 from phased.forecast.metrics import STALL_CEILING
 from phased.govern.baseline import Baseline
 from phased.govern.policy import Sample, at_least
-from phased.govern.reference import Reference
+from phased.govern.reference import ReferenceSpeed
 from phased.govern.stalls import StallEstimator
 
 _STALL_CEILING = cython.declare(cython.double, STALL_CEILING)
@@ -41,10 +41,10 @@ _LEAST_NOISE = cython.declare(cython.double, 0.01)  # of a probe's relative erro
 # The chance of a probe at each draw.
 _LEAST_CHANCE = cython.declare(cython.double, 0.06)
 _MOST_CHANCE = cython.declare(cython.double, 0.36)
-_PER_DOUBT = cython.declare(cython.double, 0.9)  # for the stall's standard error
+_PER_ERROR = cython.declare(cython.double, 0.9)  # for the stall's standard error
 _PER_RISK = cython.declare(cython.double, 0.12)  # for the slowdown, were there no stall after all
-_SURE = cython.declare(cython.double, 0.04)  # a standard error that calls for no more probes
-_SUSPICIOUS = cython.declare(cython.double, 1.5)  # from here, at every draw
+_SMALL_ERROR = cython.declare(cython.double, 0.04)  # a standard error that calls for no more probes
+_CUSUM_ALERT = cython.declare(cython.double, 1.5)  # from here, at every draw
 _SAFE_SHARE = cython.declare(cython.double, 0.85)  # unless the cap is as mild as this
 
 
@@ -60,9 +60,9 @@ class Measuring:
     _credit: cython.double  # seconds that the thread may yet lose
     _spending: cython.bint
     _baseline: Baseline
-    _reference: Reference
+    _reference: ReferenceSpeed
     _stalls: StallEstimator | None
-    _answer: cython.double  # the last speed asked for
+    _requested: cython.double  # the last speed asked for
     _floor: cython.double  # the lowest of the last few: anything slower is not our doing
     _floor_age: cython.int
     _planned: cython.double  # the speed without probes
@@ -74,8 +74,12 @@ class Measuring:
     _probed_at: cython.double
 
     def __init__(self, budget: float, predictor: str = DEFAULT_PREDICTOR) -> None:
-        self._budget, self._baseline, self._reference = budget, Baseline(predictor), Reference()
-        self._answer = self._floor = self._planned = self._usual = 1
+        self._budget, self._baseline, self._reference = (
+            budget,
+            Baseline(predictor),
+            ReferenceSpeed(),
+        )
+        self._requested = self._floor = self._planned = self._usual = 1
 
     def decide(self, sample: Sample) -> float:
         reference = self._reference
@@ -84,26 +88,28 @@ class Measuring:
         full: cython.double = reference.speed
         measured: cython.bint = speed > 0 and sample.ipc > 0
         floor: cython.double = _share(self._floor, full)
-        share: cython.double = min(speed / full, 1.0) if speed > 0 else _share(self._answer, full)
+        share: cython.double = (
+            min(speed / full, 1.0) if speed > 0 else _share(self._requested, full)
+        )
         if measured:
             self._learn(sample, share)
         self._charge(sample, max(share, floor), measured)
 
         if reference.due and not self._episode:
-            reference.look()
+            reference.calibrate()
         if self._episode:
             self._episode -= 1
-            self._answer = self._planned
-        if reference.looking:
-            self._answer = 1
+            self._requested = self._planned
+        if reference.calibrating:
+            self._requested = 1
         elif not self._episode:
-            self._answer = self._plan(sample.steps, full, measured)
+            self._requested = self._plan(sample.steps, full, measured)
             if measured and self._wants_probe(sample.chance, full):
                 self._begin_probe(sample.steps, full)
         self._floor_age += 1
-        if self._answer <= self._floor or self._floor_age > _EPISODE:
-            self._floor, self._floor_age = self._answer, 0
-        return self._answer
+        if self._requested <= self._floor or self._floor_age > _EPISODE:
+            self._floor, self._floor_age = self._requested, 0
+        return self._requested
 
     @cython.cfunc
     def _learn(self, sample: Sample, share: cython.double) -> cython.void:
@@ -206,10 +212,12 @@ class Measuring:
             or (share > _UPWARD_BELOW and self._credit <= 0)
         ):
             return False
-        doubt: cython.double = self._stalls.deviation
-        odds: cython.double = _LEAST_CHANCE + _PER_RISK * (1 / share - 1 - self._budget)
-        odds = min(odds + (_PER_DOUBT * doubt if doubt > _SURE else 0), _MOST_CHANCE)
-        if chance < odds or (self._stalls.suspicion > _SUSPICIOUS and share < _SAFE_SHARE):
+        error: cython.double = self._stalls.deviation
+        probability: cython.double = _LEAST_CHANCE + _PER_RISK * (1 / share - 1 - self._budget)
+        probability = min(
+            probability + (_PER_ERROR * error if error > _SMALL_ERROR else 0), _MOST_CHANCE
+        )
+        if chance < probability or (self._stalls.cusum > _CUSUM_ALERT and share < _SAFE_SHARE):
             self._used_chance = chance
             return True
         return False
@@ -221,7 +229,7 @@ class Measuring:
         speed: cython.double = _step(steps, 1 if share <= _UPWARD_BELOW else target, full)
         self._target = _share(speed, full)
         if fabs(self._target - share) > 2 * _NOTICEABLE:
-            self._answer, self._episode, self._seen = speed, _EPISODE, False
+            self._requested, self._episode, self._seen = speed, _EPISODE, False
 
 
 @cython.cfunc

@@ -12,7 +12,7 @@ from phased.sources.names import Names
 _MOST_THREADS = 65536
 
 
-class Protected:
+class ProtectedProcesses:
     """A sample comes too late to spare a thread, so every CPU that it is allowed on is spared."""
 
     def __init__(self, patterns: Sequence[str], proc: Proc | None = None) -> None:

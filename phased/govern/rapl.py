@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 
-class Energy:
+class EnergyCounter:
     """Call `update` more often than a counter wraps, which takes minutes."""
 
     def __init__(self, sysfs: Path) -> None:

@@ -7,8 +7,8 @@ turbo of a single busy core. So the cap is lifted now and then, and the speed is
 import cython
 
 # Seconds.
-_LOOK = cython.declare(cython.double, 0.075)  # long enough for the cap's end to take effect
-_SOON = cython.declare(cython.double, 2)  # to the next look, if the speed is not what sysfs says
+_CALIBRATION = cython.declare(cython.double, 0.075)  # long enough for the cap's end to take effect
+_SOON = cython.declare(cython.double, 2)  # to the next one, if the speed is not what sysfs says
 _LATER = cython.declare(cython.double, 8)
 _SHORTEST_SAMPLE = cython.declare(cython.double, 0.002)
 
@@ -19,18 +19,18 @@ _BUSY = cython.declare(cython.double, 0.9)  # a governor may run less than this 
 
 @cython.final
 @cython.cclass
-class Reference:
+class ReferenceSpeed:
     speed = cython.declare(cython.double, visibility="readonly")
-    looking = cython.declare(cython.bint, visibility="readonly")  # the cap must be lifted
-    due = cython.declare(cython.bint, visibility="readonly")  # call `look` when it suits
+    calibrating = cython.declare(cython.bint, visibility="readonly")  # the cap must be lifted
+    due = cython.declare(cython.bint, visibility="readonly")  # call `calibrate` when it suits
     _peak: cython.double
-    _age: cython.double  # seconds since the look began
+    _age: cython.double  # seconds since the calibration began
 
     def __init__(self) -> None:
-        self.speed, self.looking = 1, True
+        self.speed, self.calibrating = 1, True
 
-    def look(self) -> None:
-        self.looking, self.due, self._peak, self._age = True, False, 0, 0
+    def calibrate(self) -> None:
+        self.calibrating, self.due, self._peak, self._age = True, False, 0, 0
 
     def observe(self, speed: cython.double, seconds: cython.double, load: cython.double) -> None:
         self._age += seconds / load
@@ -39,7 +39,7 @@ class Reference:
             self._peak = max(self._peak, speed, 0.0 if load >= _BUSY else min(self.speed, 1.0))
             if speed > _TOLERANCE * self.speed:
                 self.speed = speed
-        if self.looking and self._age >= _LOOK:
-            self.looking, self.speed = False, self._peak or self.speed
+        if self.calibrating and self._age >= _CALIBRATION:
+            self.calibrating, self.speed = False, self._peak or self.speed
         nominal: cython.bint = 1 / _TOLERANCE < self.speed < _TOLERANCE
         self.due = self._age >= (_LATER if nominal else _SOON)

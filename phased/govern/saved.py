@@ -27,7 +27,7 @@ class _Record(msgspec.Struct):
     khz: Annotated[int, msgspec.Meta(gt=0)]
 
 
-class Saved:
+class SavedLimits:
     """A file for each capped policy. Get one from `locked`."""
 
     def __init__(self, folder: Path) -> None:
@@ -77,7 +77,7 @@ class Saved:
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[Saved]:
+def locked(folder: Path) -> Iterator[SavedLimits]:
     """For one process at a time. The kernel frees the lock however that process ends."""
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -101,7 +101,7 @@ def locked(folder: Path) -> Iterator[Saved]:
                 "Stop that one, which "
                 "restores the limits (`systemctl stop phased-govern`, if it is the service).",
             ) from None
-        yield Saved(folder)
+        yield SavedLimits(folder)
     finally:
         os.close(descriptor)
 

@@ -13,31 +13,37 @@ from cython.cimports.libc.math import log2, sqrt
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32s
 from numpy.typing import NDArray
 
-_BLAME_KNOTS, _IPC_KNOTS = 14, 10
-_KNOTS = cython.declare(cython.int, _BLAME_KNOTS + _IPC_KNOTS)
-_FIRST_IPC_KNOT = cython.declare(cython.int, _BLAME_KNOTS)
-_LEAST_BLAME = cython.declare(cython.double, -9)  # log2; knots are a factor of two apart
+_MEMORY_KNOTS, _IPC_KNOTS = 14, 10
+_KNOTS = cython.declare(cython.int, _MEMORY_KNOTS + _IPC_KNOTS)
+_FIRST_IPC_KNOT = cython.declare(cython.int, _MEMORY_KNOTS)
+_LEAST_MEMORY_SHARE = cython.declare(cython.double, -9)  # log2; knots are a factor of two apart
 _LEAST_IPC = cython.declare(cython.double, -4)
 _KNOTS_PER_DOUBLING = cython.declare(cython.double, 1.5)  # of IPC
 
 _DEVIATION, _IPC_DEVIATION = 0.4, 0.25  # before any probe: of the leading curve, and of IPC's
-_REACH = 3  # knots, over which a curve's values stop being alike
-_TAIL = cython.declare(cython.double, 4)  # degrees of freedom of a probe's error
+_CORRELATION_LENGTH = 3  # knots, over which a curve's values stop being correlation
+_DEGREES_OF_FREEDOM = cython.declare(cython.double, 4)  # of a probe's error
 # Probes that keep showing less stall than was believed mean that the thread has changed (CUSUM).
 _ALLOWANCE = cython.declare(cython.double, 0.7)  # in standard errors, as are the next two
-_MOST_SURPRISE = cython.declare(cython.double, 3)
+_MOST_INNOVATION = cython.declare(cython.double, 3)
 _ALARM = cython.declare(cython.double, 2.5)
-_ALARM_FORGETS = cython.declare(cython.double, 0.125)  # of what is known, at each further probe
-_SECOND_FORGETS = cython.declare(cython.double, 0.003)  # and for each second of CPU time
+_FORGETTING_PER_ALARM = cython.declare(
+    cython.double, 0.125
+)  # of what is known, at each further probe
+_FORGETTING_PER_SECOND = cython.declare(cython.double, 0.003)  # and for each second of CPU time
 
 
 @functools.cache
-def _prior(has_blame: bool) -> NDArray[np.float64]:
+def _prior(has_memory_share: bool) -> NDArray[np.float64]:
     knots = np.arange(_KNOTS)
-    is_ipc = knots >= _BLAME_KNOTS
-    deviation = np.where(is_ipc, _IPC_DEVIATION, _DEVIATION) if has_blame else is_ipc * _DEVIATION
-    alike = np.exp(-abs(knots[:, None] - knots) / _REACH) * (is_ipc[:, None] == is_ipc)
-    return np.asarray(np.outer(deviation, deviation) * alike)
+    is_ipc = knots >= _MEMORY_KNOTS
+    deviation = (
+        np.where(is_ipc, _IPC_DEVIATION, _DEVIATION) if has_memory_share else is_ipc * _DEVIATION
+    )
+    correlation = np.exp(-abs(knots[:, None] - knots) / _CORRELATION_LENGTH) * (
+        is_ipc[:, None] == is_ipc
+    )
+    return np.asarray(np.outer(deviation, deviation) * correlation)
 
 
 @cython.final
@@ -47,7 +53,7 @@ class StallEstimator:
 
     mean = cython.declare(cython.double, visibility="readonly")
     deviation = cython.declare(cython.double, visibility="readonly")
-    suspicion = cython.declare(cython.double, visibility="readonly")  # the CUSUM
+    cusum = cython.declare(cython.double, visibility="readonly")
     _values: Doubles
     _covariance: DoubleRows
     _prior: DoubleRows
@@ -55,14 +61,14 @@ class StallEstimator:
     _weights: Doubles
     _gain: Doubles
 
-    def __init__(self, has_blame: bool) -> None:
-        self._prior, self._covariance = _prior(has_blame), _prior(has_blame).copy()
+    def __init__(self, has_memory_share: bool) -> None:
+        self._prior, self._covariance = _prior(has_memory_share), _prior(has_memory_share).copy()
         self._values, self._gain = np.zeros(_KNOTS), np.zeros(_KNOTS)
         self._knots, self._weights = np.zeros(4, np.int32), np.zeros(4)
 
     def locate(self, ipc: cython.double, waiting: cython.double) -> None:
         """Both are at full speed."""
-        self._between(0, 0, _FIRST_IPC_KNOT, log2(waiting * ipc + 1e-9) - _LEAST_BLAME)
+        self._between(0, 0, _FIRST_IPC_KNOT, log2(waiting * ipc + 1e-9) - _LEAST_MEMORY_SHARE)
         position: cython.double = _KNOTS_PER_DOUBLING * (log2(ipc + 1e-9) - _LEAST_IPC)
         self._between(2, _FIRST_IPC_KNOT, _KNOTS, position)
         self._evaluate()
@@ -71,14 +77,16 @@ class StallEstimator:
         self, stall: cython.double, variance: cython.double, seconds: cython.double
     ) -> None:
         """Take in a probe's result, which came `seconds` of CPU time after the last."""
-        self._forget(min(_SECOND_FORGETS * seconds, 1.0))
-        surprise: cython.double = (self.mean - stall) / sqrt(self.deviation**2 + variance)
-        self.suspicion = max(self.suspicion + min(surprise, _MOST_SURPRISE) - _ALLOWANCE, 0.0)
-        if self.suspicion > _ALARM:
-            self.suspicion = min(self.suspicion, 2 * _ALARM)
-            self._forget(_ALARM_FORGETS)
-            surprise = (self.mean - stall) / sqrt(self.deviation**2 + variance)
-        variance *= max((_TAIL + surprise * surprise) / (_TAIL + 1), 1.0)
+        self._forget(min(_FORGETTING_PER_SECOND * seconds, 1.0))
+        innovation: cython.double = (self.mean - stall) / sqrt(self.deviation**2 + variance)
+        self.cusum = max(self.cusum + min(innovation, _MOST_INNOVATION) - _ALLOWANCE, 0.0)
+        if self.cusum > _ALARM:
+            self.cusum = min(self.cusum, 2 * _ALARM)
+            self._forget(_FORGETTING_PER_ALARM)
+            innovation = (self.mean - stall) / sqrt(self.deviation**2 + variance)
+        variance *= max(
+            (_DEGREES_OF_FREEDOM + innovation * innovation) / (_DEGREES_OF_FREEDOM + 1), 1.0
+        )
         variance += self.deviation**2
 
         i: cython.int

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from phased.client import Client, Rejected
-from phased.client.table import Table
+from phased.client.table import ForecastTable
 from phased.errors import PhasedError
 from phased.publish import faults
 from phased.publish.broker import Broker
@@ -223,7 +223,7 @@ def test_only_a_refused_login_blames_the_password(peer, code, fix):
 
 
 def test_a_bug_in_a_callback_is_ours_and_costs_one_message(mosquitto, monkeypatch, caplog, until):
-    def take(table, topic, payload, usual=Table.take):
+    def take(table, topic, payload, usual=ForecastTable.take):
         return 1 / 0 if b'"seq":1,' in payload else usual(table, topic, payload)
 
     async def main():
@@ -239,7 +239,7 @@ def test_a_bug_in_a_callback_is_ours_and_costs_one_message(mosquitto, monkeypatc
                 assert (client.connected, client.problem) == (True, None)
         return events
 
-    monkeypatch.setattr(Table, "take", take)
+    monkeypatch.setattr(ForecastTable, "take", take)
     _, first, second, forecasts = asyncio.run(asyncio.wait_for(main(), 30))
     assert first == second == Rejected("a bug in phased has lost a message (ZeroDivisionError)")
     assert forecasts.seq == 2

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from phased.client import Ended, Rejected
-from phased.client.table import Table
+from phased.client.table import ForecastTable
 
 NOW_NS = 1_800_000_000 * 10**9
 STATUS, STALL = "phased/a/status", "phased/a/forecast/stall"
@@ -37,7 +37,7 @@ def clock():
 
 @pytest.fixture
 def table(clock):
-    table = Table(0.1, lambda: clock[0], lambda: NOW_NS)
+    table = ForecastTable(0.1, lambda: clock[0], lambda: NOW_NS)
     table.follow("a")
     table.take(STATUS, status("ipc", "stall", cpu_metrics={"utilization": {"bins": 20, "max": 1}}))
     return table

@@ -9,7 +9,7 @@ from phased.errors import PhasedError
 from phased.govern.governor import Cap
 from phased.govern.limits import REVIEW, SETTLE, Limits
 from phased.govern.policy import choose
-from phased.govern.saved import Saved, locked, restore
+from phased.govern.saved import SavedLimits, locked, restore
 from tools.machines.cpufreq import Policy
 
 TOP = 3_000_000
@@ -260,7 +260,7 @@ def test_a_cap_left_on_an_offline_policy_passes_to_the_next_controller(sysfs, sa
 
 def test_nothing_is_capped_if_the_original_cannot_be_saved(sysfs, start, tmp_path, caplog):
     policy = Policy(sysfs, [0])
-    limits = start(Saved(tmp_path / "gone"))
+    limits = start(SavedLimits(tmp_path / "gone"))
     for now in range(4):
         step(limits, {0: 0.9}, now)
     assert (policy.limit, caplog.text.count("cannot write")) == (TOP, 1)

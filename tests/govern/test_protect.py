@@ -3,7 +3,7 @@ import os
 import pytest
 
 from phased.client import Forecasts, ThreadForecast
-from phased.govern.protect import Protected
+from phased.govern.protect import ProtectedProcesses
 from tools.loads import Load
 
 NOBODY = 4_100_000  # a pid
@@ -11,7 +11,7 @@ NOBODY = 4_100_000  # a pid
 
 @pytest.mark.parametrize("pattern", ["needs-haste*", "thread:needs-haste-9"])
 def test_a_sleeping_process_is_protected_wherever_it_may_wake(pattern):
-    protected, cpus = Protected([pattern]), os.sched_getaffinity(0)
+    protected, cpus = ProtectedProcesses([pattern]), os.sched_getaffinity(0)
     assert protected.scan() == set()
     with Load("name", "needs-haste-9") as load:
         assert protected.scan() == cpus
@@ -20,7 +20,7 @@ def test_a_sleeping_process_is_protected_wherever_it_may_wake(pattern):
 
 
 def test_the_cpus_of_its_samples_are_protected_until_it_ends():
-    protected = Protected(["postgres"])
+    protected = ProtectedProcesses(["postgres"])
     rows = [
         ThreadForecast(NOBODY + (name == "x"), tid, "pool", cpu, 0, 0, 0, 0, 0, 0, {}, process=name)
         for tid, cpu, name in [(1, 3, "postgres"), (1, 5, "postgres"), (2, 4, "x")]

@@ -17,7 +17,7 @@ from phased.evaluation.frequency import ORACLE, contenders, simulate
 from phased.evaluation.machine import SPEEDS, Work, power
 from phased.evaluation.truths import TRUTHS, programs
 from phased.forecast import DEFAULT_PREDICTOR
-from phased.govern.inotify import Writes
+from phased.govern.inotify import WriteWatcher
 from phased.traces.counters import read_counters
 from tools import machines
 from tools.bench.figure import Figure
@@ -100,7 +100,7 @@ def _latency(cpus: int) -> tuple[list[float], float]:
 def _watch(policy: Policy) -> list[int]:
     """When each write was seen, in Unix nanoseconds."""
     seen, end = [], time.monotonic() + SECONDS
-    with closing(Writes()) as writes:
+    with closing(WriteWatcher()) as writes:
         writes.watch(policy.path)
         while time.monotonic() < end:
             select.select([writes], [], [], 0.1)
