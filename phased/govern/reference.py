@@ -8,7 +8,7 @@ import cython
 
 # Seconds.
 _CALIBRATION = cython.declare(cython.double, 0.075)  # long enough for the cap's end to take effect
-_SOON = cython.declare(cython.double, 2)  # to the next one, if the speed is not what sysfs says
+_SOON = cython.declare(cython.double, 2)  # to the next calibration, if the speed is not sysfs's
 _LATER = cython.declare(cython.double, 8)
 _SHORTEST_SAMPLE = cython.declare(cython.double, 0.002)
 

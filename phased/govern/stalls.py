@@ -21,7 +21,7 @@ _LEAST_IPC = cython.declare(cython.double, -4)
 _KNOTS_PER_DOUBLING = cython.declare(cython.double, 1.5)  # of IPC
 
 _DEVIATION, _IPC_DEVIATION = 0.4, 0.25  # before any probe: of the leading curve, and of IPC's
-_CORRELATION_LENGTH = 3  # knots, over which a curve's values stop being correlation
+_CORRELATION_LENGTH = 3  # knots, over which a curve's values stop being correlated
 _DEGREES_OF_FREEDOM = cython.declare(cython.double, 4)  # of a probe's error
 # Probes that keep showing less stall than was believed mean that the thread has changed (CUSUM).
 _ALLOWANCE = cython.declare(cython.double, 0.7)  # in standard errors, as are the next two
