@@ -12,7 +12,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from phased.perf.pmu import parse_cpus
+from phased.perf.pmu import parse_cpus, read_attribute
 
 LIMIT, FLOOR = "scaling_max_freq", "scaling_min_freq"
 NO_LIMIT = 2**31 - 1  # the request that the kernel starts with
@@ -87,7 +87,8 @@ def request_behind(sysfs: Path, path: Path, policy: CpufreqPolicy) -> int | None
 
 def siblings(sysfs: Path, cpu: int) -> frozenset[int]:
     """The CPUs of its core. They run at the highest frequency that any of them may."""
-    return parse_cpus(_text(sysfs / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
+    topology = sysfs / f"devices/system/cpu/cpu{cpu}/topology"
+    return parse_cpus(read_attribute(topology / "thread_siblings_list"))
 
 
 def top_hz(sysfs: Path) -> list[float]:
@@ -109,7 +110,7 @@ def _base(cpu: Path, path: Path, policy: CpufreqPolicy) -> int:
     """The top frequency without turbo, or a little less; 0 if unknown."""
     if base := _number(path / "base_frequency"):
         return base
-    if table := _text(path / "scaling_available_frequencies").split():
+    if table := read_attribute(path / "scaling_available_frequencies").split():
         return max(map(int, table))
     if percent := _number(cpu / "intel_pstate/turbo_pct"):  # of the P-states, rounded up
         span = policy.top - _number(path / "cpuinfo_min_freq") + _P_STATE_KHZ
@@ -119,20 +120,13 @@ def _base(cpu: Path, path: Path, policy: CpufreqPolicy) -> int:
 
 def _is_cooling(sysfs: Path) -> bool:
     return any(
-        re.search("^Processor|cpufreq", _text(device / "type")) and _number(device / "cur_state")
+        re.search("^Processor|cpufreq", read_attribute(device / "type")) and _number(device / "cur_state")
         for device in sysfs.glob("class/thermal/cooling_device*")
     )
 
 
 def _number(path: Path, default: int = 0) -> int:
-    return int(text) if (text := _text(path)).isdecimal() else default
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
+    return int(text) if (text := read_attribute(path)).isdecimal() else default
 
 
 def _table(path: Path) -> set[int]:
