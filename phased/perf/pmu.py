@@ -67,7 +67,9 @@ def parse_cpus(text: str) -> frozenset[int]:
 
 def core_types(sysfs: Path = SYSFS) -> list[CoreType]:
     found = [
-        CoreType(pmu.name, int(read_attribute(pmu / "type")), parse_cpus(read_attribute(pmu / "cpus")))
+        CoreType(
+            pmu.name, int(read_attribute(pmu / "type")), parse_cpus(read_attribute(pmu / "cpus"))
+        )
         for pmu in _core_pmus(sysfs)
     ]
     return found if len(found) > 1 else [CoreType()]
@@ -104,12 +106,16 @@ def _x86_model(sysfs: Path) -> tuple[int, ...]:
 
 def under_hypervisor(sysfs: Path = SYSFS) -> bool:
     """x86 has a feature bit for it. On Arm, only the firmware's names tell."""
-    if (features := read_attribute(sysfs / "devices/system/cpu/modalias")).startswith("cpu:type:x86"):
+    if (features := read_attribute(sysfs / "devices/system/cpu/modalias")).startswith(
+        "cpu:type:x86"
+    ):
         return ",009F" in features
     tree, dmi = sysfs / "firmware/devicetree/base", sysfs / "class/dmi/id"
     if (tree / "hypervisor").exists() or read_attribute(sysfs / "hypervisor/type"):
         return True
-    names = " ".join(map(read_attribute, [tree / "compatible", dmi / "sys_vendor", dmi / "product_name"]))
+    names = " ".join(
+        map(read_attribute, [tree / "compatible", dmi / "sys_vendor", dmi / "product_name"])
+    )
     return bool(_HYPERVISORS.search(names)) and ".metal" not in names
 
 

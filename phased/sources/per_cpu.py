@@ -53,7 +53,9 @@ def open_switches(
         abi.SW_CONTEXT_SWITCHES if counters.events or cgroup_ids else abi.SW_DUMMY,
         records | Flag.WATERMARK | (Flag.CGROUP if cgroup_ids else 0),
         sample_period=1,
-        sample_type=SAMPLE_TYPE | abi.SampleType.READ | (abi.SampleType.CGROUP if cgroup_ids else 0),
+        sample_type=SAMPLE_TYPE
+        | abi.SampleType.READ
+        | (abi.SampleType.CGROUP if cgroup_ids else 0),
         wakeup_watermark=_RING_BYTES // 4,
     )
     group = open_group(owner, counters, core, switches, False, **target)

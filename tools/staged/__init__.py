@@ -99,6 +99,9 @@ HELD_OUT = {
     "SQLite": sqlite("group json dates json window recurse"),
     "C, two threads": c("format:.5 matrix:.3 allocate:.6 matrix:.5 checksum:.4", threads=2),
 }
+# The rules for generated code were mended on the Node and Java programs above, and not on these.
+HELD_OUT["Node, again"] = node("count:.5 trees:.6 sort:.5 trees:.4 sieve:.6 regex:.5")
+HELD_OUT["Java, again"] = java("regex:.7 tree:.8 sort:.5 tree:.6 recurse:.5")
 STEADY = {
     "C": c("sort:1"),
     "Python, mixed requests": python("request:1"),

@@ -37,6 +37,11 @@ def symbol(code: cython.uint, offset: cython.ulonglong, generated: cython.bint) 
     return generated * _GENERATED + page * _LINES + line
 
 
+def portable(symbol: cython.int) -> int:
+    """The same for all generated code, wherever it lies."""
+    return _GENERATED if symbol & _GENERATED else symbol
+
+
 @cython.final
 @cython.cclass
 class Histogram:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from phased.workload.phases import sequence
 from phased.workload.phases.emission import Histogram, advance
 from phased.workload.phases.program import MAX_STATES, WAITING, WINDOW, PhaseState, ProgramPhases
+from phased.workload.phases.recompiled import Recompilation
 from phased.workload.phases.sequence import START, Run, RunForecast
 
 PERIOD_NS = 2_000_000  # of CPU time between samples
@@ -30,7 +31,6 @@ _EXPECTED_COST, _UNEXPECTED_COST = 6, 50  # of a transition, in samples that all
 
 _ALIKE = 0.4  # two windows' distance, as a share of theirs from the present state
 _DUE = 0.7  # of a run's forecast length, from which its end is expected
-_GENERATED = 0.15  # the share of a state's samples from which a compiler may move it
 _BLIP_NS = 60_000_000  # a shorter run is left out of the history
 
 
@@ -51,7 +51,7 @@ class Tracker:
         )
         self._history = [Run(START, 0)]  # ends in the present run, whose length is not yet known
         self._opening = self._forecast()
-        self._copies: list[PhaseState] = []  # founded as recompiled code
+        self._recompilation = Recompilation(program)
         self._symbols, self._times = array("i"), array("q")  # the undecided samples
         self._newest_ns = 0
         self._unchecked = 0  # samples since the last look at the windows
@@ -123,9 +123,7 @@ class Tracker:
         if present:
             span = max(histogram.takes_over(present.histogram, self._symbols), span // 2)
         if not known:
-            phase = self._recompiled(histogram, self._times[-span])
-            known = self.program.found(histogram, phase)
-            self._copies = [*self._copies, known][-MAX_STATES:] if phase else self._copies
+            known = self._recompilation.found(histogram, self._expected(self._times[-span]))
         return known, span
 
     def _strange_samples(self) -> "array[int] | None":
@@ -172,27 +170,27 @@ class Tracker:
             return True
         return time_ns - self.segment.start_ns >= _DUE * self.segment.forecast.length_ns
 
-    def _recompiled(self, histogram: Histogram, start_ns: int) -> int | None:
-        """The phase that new code belongs to, if it was generated where that phase's should run."""
-        expected = self.segment.forecast if self.segment else self._opening
-        if not expected or histogram.generated < _GENERATED:
-            return None
-        phase = expected.next if not self.segment or self._is_due(start_ns) else self.segment.phase
+    def _expected(self, start_ns: int) -> list[int]:
+        """The phases that should be running from then on, as far as that is sure."""
+        segment, seen = self.segment, {run.phase for run in self._history}
+        expected = segment.forecast if segment else None
+        if not (segment and expected):  # starting up is a phase in some runs only
+            first = self._opening.next if self._opening else None
+            if first is None or first in seen:
+                return []
+            second = sequence.forecast([START, first], self.program.histories)
+            return [first, second.next] if second else [first]
         # What has followed just once in this run may well be one of several successors.
-        if expected.support < 2 and any(run.phase == expected.next for run in self._history):
-            return None
-        own = (state for state in self.program.states if state.phase == phase)
-        return phase if any(state.histogram.generated >= _GENERATED for state in own) else None
+        if expected.support < 2 and expected.next in seen:
+            return []
+        return [expected.next if self._is_due(start_ns) else segment.phase]
 
     def _enter(self, state: PhaseState, span: int) -> Iterator[Segment]:
         # What came before a thread's first phase, or the first after a pause, was its start.
         start_ns = self._times[-span if self._state else 0] - PERIOD_NS // 2
         self._settle(len(self._times) - span)
         self.program.enter(state)
-        # Code that runs again was not replaced, so what was taken for its copy is another phase.
-        for copy in self._copies:
-            if copy.phase == state.phase and copy.founded > state.founded:
-                copy.phase = self.program.free_number()
+        self._recompilation.enter(state)
         self._state, self._misfits = state, 0
         self._reset_paths()
         yield from self._begin(state.phase, start_ns)
