@@ -69,7 +69,7 @@ Files = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[FILE]...",
-        help="Lackey, Dinero or plain address traces, gzipped or not; - is standard input.",
+        help="Address traces, gzipped or not; - is standard input.",
     ),
 ]
 Pid = Annotated[
@@ -85,6 +85,14 @@ Duration = Annotated[
 ]
 RadixOption = Annotated[
     Radix | None, typer.Option(help="Of a trace's addresses. [default: as the trace shows]")
+]
+ColumnOption = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        help="Which column of a trace holds the address, from 1. [default: as the trace shows]",
+    ),
 ]
 AccessesOption = Annotated[
     Accesses | None, typer.Option(help="Which of a trace's references to use. [default: data]")
@@ -106,23 +114,32 @@ def learn(
     pid: Pid = None,
     duration: Duration = None,
     radix: RadixOption = None,
+    address_column: ColumnOption = None,
     accesses: AccessesOption = None,
     features: FeaturesOption = None,
     model: Annotated[Topology | None, typer.Option(help="The HMM. [default: ergodic]")] = None,
 ) -> None:
     """Teach a label from traces, a process or a command.
 
-    Teaching a label again adds to it. A running daemon notices by itself.
+    Teaching a label again adds to it. A running daemon notices by itself. A live label covers
+    the kinds of work that it was shown; one named after its program covers all that program's work.
     """
     from phased.workload.models.store import Store
     from phased.workload.offline import commands
 
-    inputs = _inputs(context, files, pid, duration, radix)
+    inputs = _inputs(context, files, pid, duration, radix, address_column)
     store, options = Store(settings.models), _options(not files, accesses, features)
     taught, excerpts = commands.learn(store, label, inputs, options, _value(model))
     # A command's own output may be on its way to a file.
     out = sys.stderr if inputs[0].command else sys.stdout
     print(f"{label}: {_amount(taught.recipe, excerpts)}, from {taught.recipe}.", file=out)
+    if taught.recipe.source == "live" and taught.recipe.features == "locality":
+        scope = (
+            "work like this; other work is unknown"
+            if taught.footprint
+            else "all work of the same program"
+        )
+        print(f"It covers {scope}.", file=out)
     print(printable(f"Saved in {store.path(label)}"), file=out)
 
 
@@ -135,6 +152,7 @@ def classify(
     pid: Pid = None,
     duration: Duration = None,
     radix: RadixOption = None,
+    address_column: ColumnOption = None,
     accesses: AccessesOption = None,
     features: FeaturesOption = None,
     as_json: Json = False,
@@ -143,7 +161,9 @@ def classify(
     from phased.workload.models.store import UNKNOWN, Store
     from phased.workload.offline import commands
 
-    inputs = _inputs(context, files, pid, duration, radix, stdout=2 if as_json else None)
+    inputs = _inputs(
+        context, files, pid, duration, radix, address_column, stdout=2 if as_json else None
+    )
     taught = commands.models_for(Store(settings.models), _options(not files, accesses, features))
     results = []
     for one in inputs:
@@ -164,6 +184,7 @@ def classify(
 def evaluate(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Traces, as DIR/LABEL/FILE.")],
     radix: RadixOption = None,
+    address_column: ColumnOption = None,
     accesses: AccessesOption = None,
     features: FeaturesOption = None,
     model: Annotated[Kind, typer.Option(help="The HMM.")] = Kind.ERGODIC,
@@ -173,7 +194,7 @@ def evaluate(
     from phased.workload.offline import commands, evaluation
 
     recipe = _options(False, accesses, features).recipe()
-    corpus = commands.read_corpus(directory, recipe, _base(radix))
+    corpus = commands.read_corpus(directory, recipe, _base(radix), address_column)
     confusion = evaluation.confusion(corpus, recipe, _value(model))
     accuracy = evaluation.accuracy(confusion)
     if as_json:
@@ -261,6 +282,7 @@ def _inputs(
     pid: int | None,
     duration: float | None,
     radix: Radix | None,
+    column: int | None,
     stdout: int | None = None,
 ) -> "list[commands.Input]":
     from phased.workload.offline.commands import Input
@@ -271,9 +293,9 @@ def _inputs(
     if duration is not None and (files or not duration > 0):
         raise PhasedError("--duration takes a positive number of seconds, for --pid or a command.")
     if files:
-        return [Input(file, radix=_base(radix)) for file in files]
-    if radix:
-        raise PhasedError("--radix is for trace files.")
+        return [Input(file, radix=_base(radix), column=column) for file in files]
+    if radix or column:
+        raise PhasedError("--radix and --address-column are for trace files.")
     if command:
         return [Input(command=command, duration=duration or math.inf, stdout=stdout)]
     return [Input(pid=pid, duration=duration or _PID_SECONDS)]

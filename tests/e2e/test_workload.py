@@ -24,7 +24,7 @@ def test_programs_are_learnt_then_taught(daemon, mosquitto, subscribe, cleanup, 
     # Taught elsewhere, on other inputs than those below, so as to arrive all at once.
     hashes = "my %h; until ((times)[0] > 0.8) { $h{$_ % 999} .= 1 for 1..9999; %h = () }"
     elsewhere = Phased(tmp_path / "elsewhere")
-    elsewhere("learn", "scripting", "--", "perl", "-e", hashes)
+    elsewhere("learn", "perl", "--", "perl", "-e", hashes)  # its name makes it cover any script
     numbers = "seq 4000000 | gzip -9 > /dev/null"
     elsewhere("learn", 'zip "it"/+', "--", "sh", "-c", numbers)
 
@@ -44,10 +44,10 @@ def test_programs_are_learnt_then_taught(daemon, mosquitto, subscribe, cleanup, 
 
     assert heard(1) == [["disguised"], ["bash"], ["gzip"]]
     elsewhere.models.rename(phased.models)
-    assert heard(2) == [["disguised", "scripting"], ["bash", None], ["gzip", 'zip "it"/+']]
+    assert heard(2) == [["disguised", "perl"], ["bash", None], ["gzip", 'zip "it"/+']]
     for message in subscriber.messages:
         assert set(message.json()) == {"v", "time_ns", "pid", "comm", "class", "confidence"}
-    expected = {("disguised", "scripting"), ("bash", "unknown"), ("gzip", 'zip "it"/+')}
+    expected = {("disguised", "perl"), ("bash", "unknown"), ("gzip", 'zip "it"/+')}
     running.scrape_until(
         lambda scrape: (
             expected

@@ -76,3 +76,10 @@ def start(cleanup, command, **options):
     process = cleanup.enter_context(subprocess.Popen(command, **options))
     cleanup.callback(process.kill)
     return process
+
+
+def code_samples(blocks, windows, seed=0, size=900):
+    """Live windows, spread evenly over these KiB of a file with `size` pages of code."""
+    rng, shape = np.random.default_rng(seed), (windows, 3, 120)
+    offsets = 1024 * rng.choice(blocks, shape) + rng.integers(0, 1024, shape)
+    return ((size << 32) + offsets).astype(np.uint64)

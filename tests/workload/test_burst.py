@@ -1,9 +1,7 @@
 import os
 import select
-from contextlib import closing
 
-from phased.workload.live.burst import Burst
-from phased.workload.live.threads import TimerTargets
+from phased.workload.live.burst import Burst, TimerTargets
 from phased.workload.models.features import SIZE_SHIFT
 from tests.workload.support import PERL_LOOP, start
 from tools.loads import Load
@@ -18,11 +16,12 @@ def test_a_timer_on_a_cpu_gives_only_the_samples_of_the_process(cleanup, whole_m
         os.sched_setaffinity(tid, {cpu})
 
     def window(targets):
-        with select.epoll() as poller, closing(Burst(load.pid, 200, poller)) as burst:
+        with select.epoll() as poller:
+            burst = Burst(load.pid, 200, poller)
             burst.point(targets)
-            wait_for(lambda: burst.window() is not None)
-            return burst.window()
+            wait_for(burst.is_full)
+            return burst.finish()
 
     own, shared = window(TimerTargets({busy})), window(TimerTargets(cpus={cpu}))
-    assert len(shared) == 200
+    assert len(shared) >= 200
     assert set(shared >> SIZE_SHIFT) == set(own >> SIZE_SHIFT)

@@ -37,16 +37,16 @@ def test_one_odd_window_leaves_the_confidence_alone():
 def test_self_taught_programs_are_bounded_and_the_latest_stay():
     own = SelfTaught()
     for n in range(2 * MAX_PROGRAMS):
-        assert own.decide(f"p{n}", live_window(10 + 3 * n).frames).label == f"p{n}"
-        assert own.decide("steady", live_window(5, seed=n).frames).label == "steady"
+        assert own.decide(f"p{n}", live_window(10 + 3 * n)).label == f"p{n}"
+        assert own.decide("steady", live_window(5, seed=n)).label == "steady"
     assert len(own.models) == MAX_PROGRAMS
 
 
 def test_self_taught_copies_keep_their_own_names_with_less_confidence():
     own = SelfTaught()
-    assert own.decide("a", live_window(20).frames) == ("a", pytest.approx(1, abs=0.001))
+    assert own.decide("a", live_window(20)) == ("a", pytest.approx(1, abs=0.001))
     for seed, name in enumerate("babab", 1):
-        label, confidence = own.decide(name, live_window(20, seed=seed).frames)
+        label, confidence = own.decide(name, live_window(20, seed=seed))
         assert label == name
         assert confidence < 0.99
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 from phased.perf.procfs import Proc
 from tests.workload.support import BASH_LOOP, PERL_LOOP, WINDOW, start, trace, write
+from tools.corpus.inputs import PYTHON_KINDS
 from tools.corpus.measures import miss_ratios
 from tools.machines import wait_for
 
@@ -126,6 +128,28 @@ def test_live_programs_are_known_by_their_code_and_not_their_name(phased, tmp_pa
         assert json.load(watcher.stdout)["files"][0]["label"] == expected
         process.kill()
     assert "live samples" in phased.refuses("generate", "perl", "--references", 1, "--out", "-")
+
+
+def test_kinds_of_work_in_one_interpreter_are_told_apart_and_others_are_unknown(phased):
+    def running(kind, seconds):
+        timer = f"import signal; signal.setitimer(signal.ITIMER_VIRTUAL, {seconds})\n"
+        return "--", sys.executable, "-Sc", timer + PYTHON_KINDS[kind]
+
+    for kind in "integers", "sorting":
+        phased("learn", kind, *running(kind, 1.2))
+    kinds = ["integers", "sorting", "matrices", "strings"]
+    given = [phased.json("classify", *running(kind, 0.5))["files"][0]["label"] for kind in kinds]
+    assert given == ["integers", "sorting", None, None]
+    assert "all work" in phased.run("learn", "python", *running("floats", 0.8)).stderr
+    assert phased.json("classify", *running("matrices", 0.5))["files"][0]["label"] == "python"
+
+
+def test_an_option_names_the_column_of_the_addresses(phased, tmp_path):
+    pairs = zip(trace("loop").tolist(), trace("hash").tolist(), strict=True)
+    (both := tmp_path / "both").write_text("".join(f"{a:#x} {b:#x}\n" for a, b in pairs))
+    phased("learn", "hash", both, "--address-column", 2)
+    given = [phased.json("classify", both, "--address-column", n)["files"][0] for n in (1, 2)]
+    assert [one["label"] for one in given] == [None, "hash"]
 
 
 def user_ticks(pid):

@@ -1,6 +1,7 @@
 """A small version of the corpus: real programs under valgrind."""
 
 import gzip
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from phased.traces.addresses import read_addresses
 from phased.workload.models.features import Recipe
 from phased.workload.models.synthesis import relocated
-from tools.corpus import build, measures
+from tools.corpus import build, measures, tracer
 from tools.corpus.programs import Run
 
 RECIPE = Recipe.of("data")
@@ -44,9 +45,21 @@ def test_programs_are_told_apart_wherever_their_regions_are(streams):
     assert measures.per_program(corpus, RECIPE, tested=elsewhere) >= 90  # few windows
 
 
-def test_a_program_without_a_model_is_unknown(streams):
-    unknown, _ = measures.rejections(measures.described(streams, RECIPE), RECIPE, INPUTS)
-    assert unknown >= 70
+def test_a_program_is_known_on_another_input_and_unknown_without_its_model(streams):
+    folds = measures.taught_folds(measures.described(streams, RECIPE), RECIPE)
+    outcome = measures.mean_outcome(folds, INPUTS, INPUTS)
+    assert outcome.right >= 80  # from one short input each
+    assert outcome.unknown >= 70
+
+
+def test_the_tracer_logs_what_lackey_does(tmp_path):
+    def log(tool, *options):
+        command = ["env", "-i", *tracer.valgrind(tool), *options, "/bin/true"]
+        return subprocess.run(command, capture_output=True, check=True).stderr.splitlines()
+
+    ours = log("bursts", "--out-fd=2", "--skip=500", "--burst=1000", "--gap=300", "--bursts=2")
+    theirs = log("lackey", "--trace-mem=yes")
+    assert ours == theirs[500:1500] + theirs[1800:2800]
 
 
 def test_synthetic_traces_are_recognised_and_miss_as_their_sources_do(streams):

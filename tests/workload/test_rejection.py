@@ -6,30 +6,31 @@ import pytest
 from phased.workload.models import modelfile
 from phased.workload.models.classifier import classify, thresholds
 from phased.workload.models.features import Recipe, windows
-from phased.workload.models.model import sample, settings, teach
+from phased.workload.models.model import sample, teach
 from tests.workload.support import trace
 
 DATA = Recipe.of("data")
 
 
-def excerpt(program, seed, coarseness=0, count=20):
+def excerpt(program, seed, coarseness=0, count=8):
     return sample(windows([trace(program, seed, count) >> coarseness << coarseness], DATA))
 
 
 @pytest.mark.parametrize("coarseness", [0, 6, 12], ids=["bytes", "cache lines", "pages"])
+@pytest.mark.parametrize("seeds", [[1], [1, 2]], ids=["one input", "two inputs"])
 @pytest.mark.parametrize("stranger", ["scan", "hash", "loop"])
-def test_thresholds_follow_the_training_data_whatever_its_scale(coarseness, stranger):
+def test_thresholds_follow_the_training_data_whatever_its_scale(coarseness, seeds, stranger):
     known = {"scan", "hash", "loop"} - {stranger}
-    models = {k: teach([excerpt(k, seed, coarseness) for seed in (1, 2)], DATA) for k in known}
+    models = {k: teach([excerpt(k, seed, coarseness) for seed in seeds], DATA) for k in known}
     for program in [*known, stranger]:
-        decisions = classify(models, excerpt(program, 3, coarseness).windows.frames)
+        decisions = classify(models, excerpt(program, 3, coarseness).windows)
         assert {d.label for d in decisions} == {program if program in known else None}
 
 
 def test_labels_share_the_median_unless_their_own_inputs_fall_far_below_it():
-    model = teach([excerpt("scan", 1, count=1)], DATA)
+    model = replace(teach([excerpt("scan", 1, count=1)], DATA), vocabulary=None)
     assert model.held_out is None
-    assert thresholds([replace(model, familiar=99)]) == [settings(DATA).threshold]
+    assert thresholds([replace(model, familiar=99)]) == [99]
     scores = [(99, -40), (99, 30), (99, 90), (99, None), (10, None)]
     models = [replace(model, familiar=own, held_out=other) for own, other in scores]
     assert thresholds(models) == pytest.approx([-40 + 0.3 * DATA.width, 30, 30, 30, 10])

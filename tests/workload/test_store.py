@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 import stat
 import subprocess
 import zlib
@@ -12,12 +13,14 @@ from phased.errors import PhasedError
 from phased.workload.models import modelfile
 from phased.workload.models.classifier import classify
 from phased.workload.models.features import Recipe, windows
-from phased.workload.models.model import joined, sample, train
+from phased.workload.models.footprint import Footprint
+from phased.workload.models.model import joined, sample, teach, train
 from phased.workload.models.store import Store, check_label, default_directory
 from phased.workload.models.synthesis import generate
-from tests.workload.support import trace, write
+from phased.workload.models.vocabulary import Vocabulary
+from tests.workload.support import code_samples, trace, write
 
-RELEASED = Store(Path(__file__).parent / "models")  # written by the first release; never rewrite
+RELEASED = Store(Path(__file__).parent / "models")  # written by releases; never rewrite
 
 
 def save(store, label):
@@ -30,9 +33,35 @@ def save(store, label):
 @pytest.mark.parametrize("label", ["live", "live-paper", "trace", "trace-paper"])
 def test_models_of_the_first_release_still_open_and_mean_the_same(label):
     model, [excerpt] = RELEASED.model(label), RELEASED.excerpts(label)
-    today = joined(windows([excerpt.windows.addresses.ravel()], model.recipe)).frames
-    np.testing.assert_allclose(today, excerpt.windows.frames, atol=2e-3)
+    today = joined(windows([excerpt.windows.addresses.ravel()], model.recipe))
+    np.testing.assert_allclose(today.frames, excerpt.windows.frames, atol=2e-3)
     assert {decision.label for decision in classify({label: model}, today)} == {label}
+
+
+def test_a_model_with_a_footprint_or_a_vocabulary_still_opens_and_means_the_same():
+    live, traced = RELEASED.model("live-footprint"), RELEASED.model("trace-vocabulary")
+    inputs = [
+        [e.windows.addresses for e in RELEASED.excerpts(k)]
+        for k in ("live-footprint", "trace-vocabulary")
+    ]
+    today = Footprint.of(inputs[0])
+    np.testing.assert_array_equal(live.footprint.blocks, today.blocks)
+    assert live.footprint.log_odds(inputs[0][0]).min() > 0
+    assert len(traced.vocabulary.motifs) > 100
+    np.testing.assert_array_equal(traced.vocabulary.motifs, Vocabulary.of(inputs[1][0]).motifs)
+
+
+def test_released_and_new_models_work_side_by_side(phased, tmp_path):
+    shutil.copytree(RELEASED.directory, phased.models, ignore=shutil.ignore_patterns("*-*"))
+    old = write(tmp_path / "old", RELEASED.excerpts("trace")[0].windows.addresses.ravel())
+    phased("learn", "new", new := write(tmp_path / "new", trace("scan") >> 6 << 6))
+    assert [one["label"] for one in phased.json("classify", old, new)["files"]] == ["trace", "new"]
+
+    recipe, [excerpt] = Recipe.of("live"), RELEASED.excerpts("live")
+    work = [sample(windows([code_samples(range(n, n + 9), 2).ravel()], recipe)) for n in (0, 9)]
+    models = {"old": RELEASED.model("live"), "new": teach(work[:1], recipe)}
+    labels = [classify(models, one.windows)[0].label for one in (excerpt, *work)]
+    assert labels == ["old", "new", None]
 
 
 @pytest.mark.parametrize(
@@ -106,9 +135,10 @@ def test_a_pipe_in_the_directory_does_not_hang_a_reader(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_fuzzed_model_with_a_good_checksum_works_or_is_refused():
+@pytest.mark.parametrize("label", ["trace-paper", "live-footprint"])
+def test_a_fuzzed_model_with_a_good_checksum_works_or_is_refused(label):
     rng, outcomes = random.Random(0), set()
-    original = RELEASED.path("trace-paper").read_bytes().partition(b"\n")[2]
+    original = RELEASED.path(label).read_bytes().partition(b"\n")[2]
     for _ in range(1000):
         body = bytearray(original)
         for _ in range(rng.randint(1, 3)):
@@ -120,8 +150,9 @@ def test_a_fuzzed_model_with_a_good_checksum_works_or_is_refused():
             outcomes.add("refused")
             continue
         outcomes.add("read")
-        assert 0 < classify({"a": model}, excerpts[0].windows.frames)[0].confidence <= 1
-        assert len(next(generate(model, excerpts, 500, seed=0))) == 500
+        assert 0 < classify({"a": model}, excerpts[0].windows)[0].confidence <= 1
+        if model.recipe.source != "live":
+            assert len(next(generate(model, excerpts, 500, seed=0))) == 500
     assert outcomes == {"read", "refused"}
 
 

@@ -1,19 +1,23 @@
 """The real worker under the real supervisor, sampling real processes."""
 
 import asyncio
+import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
 import time
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from phased.daemon.supervisor import Supervisor
-from phased.workload.live import processes
+from phased.workload.live import processes, watcher
+from phased.workload.models.store import Store
 from tests.workload.support import BASH_LOOP, PERL_LOOP, start
 from tools.machines import wait_for
 
@@ -192,9 +196,9 @@ def test_the_worker_imports_nothing_heavy():
     assert not loaded & {"asyncio", "numpy.random", "rich", "typer", "ssl"}
 
 
-def test_it_works_without_privileges_and_passes_over_what_it_may_not_see(cleanup):
+def test_without_privileges_it_classifies_a_server_and_says_what_it_may_not_see(cleanup):
     root = os.geteuid() == 0
-    own = start(cleanup, PERL_LOOP, user=NOBODY if root else None, cwd="/")
+    own = start(cleanup, RESTLESS, user=NOBODY if root else None, cwd="/")
     script = f"""
 import os, numpy.fft
 from phased.workload.live import worker
@@ -205,6 +209,66 @@ worker.main()
     worker = start(cleanup, [sys.executable, "-c", script, "/nonexistent"], **pipes)
     worker.stdin.write(b"[1, %d]\n" % own.pid)
     worker.stdin.flush()
-    assert b'"label":"perl"' in worker.stdout.readline()
+    expected, heard = {(own.pid, "perl", None), (1, None, "denied")}, set()
+    while not expected <= heard:
+        verdict = json.loads(worker.stdout.readline())
+        heard.add((verdict["pid"], verdict.get("label"), verdict.get("reason")))
     assert b"Traceback" not in worker.communicate()[1]
     assert worker.returncode == 0
+
+
+def test_the_short_processes_of_one_program_get_its_class(running, cleanup):
+    """None of them has the CPU time for a window."""
+    script = "<STDIN>; until ((times)[0] >= 0.2) { $x++ for 1..1e4 }"
+    wait_for(lambda: running.supervisor.up)
+    pids = []
+
+    def classified():
+        process = start(cleanup, ["perl", "-e", script], stdin=subprocess.PIPE)
+        running.watch(process)
+        pids.append(process.pid)
+        wait_for(
+            lambda: timers(running.supervisor.pid) or process.pid in running.supervisor.classes
+        )
+        had_class = process.pid in running.supervisor.classes
+        process.communicate()
+        wait_for(lambda: not timers(running.supervisor.pid))
+        return had_class
+
+    wait_for(classified, "a process that has a class before it has run", 60)
+    assert [(change.pid, change.label) for change in running.changes] == [(p, "perl") for p in pids]
+
+
+def test_an_untaught_service_whose_work_changes_becomes_unknown(tmp_path, cleanup, monkeypatch):
+    monkeypatch.setattr(watcher, "_REST_IN_DOUBT", 0)
+    monkeypatch.setattr(watcher, "_REST_SETTLED", 0)
+    script = (
+        "$SIG{USR1} = sub { $slow = 1 }; $x++ until $slow; @s = sort map { rand } 1..999 while 1"
+    )
+    service = start(cleanup, ["perl", "-e", script])
+    poller = cleanup.enter_context(select.epoll())
+    worker = watcher.Watcher(Store(tmp_path), poller)
+
+    def labels():
+        while True:
+            worker.plan([service.pid])
+            poller.poll(0.1)
+            yield from (one.label for one in worker.collect(()) if not one.reason)
+
+    assert list(islice(labels(), 3)) == ["perl"] * 3
+    service.send_signal(signal.SIGUSR1)
+    assert None in islice(labels(), 3)
+
+
+def test_a_process_that_keeps_to_the_kernel_or_hardly_runs_has_that_as_its_reason(running, cleanup):
+    random = ["dd", "if=/dev/urandom", "of=/dev/null", "bs=4M"]
+    expected = {
+        start(cleanup, random).pid: "kernel",
+        start(cleanup, ["sleep", "99"]).pid: "sampling",
+    }
+    running.busy, unclassified = list(expected), running.supervisor.unclassified
+    wait_for(
+        lambda: {pid: one.reason for pid, one in unclassified.copy().items()} == expected,
+        timeout=60,
+    )
+    assert not running.changes

@@ -1,1 +1,1 @@
-"""Eight real programs with three inputs each, and the accuracy of the classifier on them."""
+"""Real programs with three inputs each, and the accuracy of the classifier on them."""

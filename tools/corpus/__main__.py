@@ -1,19 +1,20 @@
-"""Builds the corpus (about 30 minutes, once) and prints the classifier's accuracy on it."""
+"""Builds the corpus (about 12 minutes, once) and prints the classifier's accuracy on it."""
 
 import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from phased.traces.addresses import Accesses, read_addresses
-from phased.workload.models.features import Features, Recipe
+from phased.workload.models.features import Addresses, Features, Recipe, Source
 from phased.workload.models.synthesis import relocated
 from phased.workload.offline.evaluation import Kind
 from tools.corpus import build, measures
 from tools.corpus.measures import Streams, described, per_program
-from tools.corpus.programs import ALL, FRESH, MAIN, OTHERS, runs
+from tools.corpus.programs import ALL, FRESH, KINDS, MAIN, OTHERS, Run, runs
 from tools.machines import Unavailable
 
 # What the paper reports on SPEC CPU2000, per program and per trace.
@@ -25,6 +26,7 @@ PAPER: dict[tuple[Features, Kind], tuple[str, str]] = {
     ("locality", "left-right"): ("", ""),
     ("locality", "discrete"): ("", ""),
 }
+GROUPS = {"main": MAIN, "others": OTHERS, "fresh": FRESH}
 
 
 def traces(folder: Path, labels: Iterable[str], accesses: Accesses = "data") -> Streams:
@@ -58,24 +60,50 @@ def models(folder: Path) -> None:
             )
 
 
-def defaults(folder: Path) -> None:
-    """Percent right, and percent called unknown. Each group competes with those before it."""
-    live = {k: [np.load(build.samples(run, folder)) for run in runs([k])] for k in ALL}
-    _row("source, programs", "program", "trace", "unknown", "known")
-    sources = {kind: traces(folder, ALL, kind) for kind in ("data", "instructions")}
-    for source, streams in (sources | {"live": live}).items():
-        recipe = Recipe.of(source)
-        everything = described(streams, recipe)
-        taught: dict[str, list[str]] = {}
-        for name, tested in {"main": MAIN, "others": OTHERS, "fresh": FRESH}.items():
-            taught |= tested
-            corpus, own = ({k: everything[k] for k in keys} for keys in (taught, tested))
-            _row(
-                f"{source}, {name}",
-                per_program(corpus, recipe, tested=own),
-                measures.per_trace(own, recipe),
-                *measures.rejections(corpus, recipe, tested),
-            )
+def _groups(streams: Streams, source: Source, groups: Mapping[str, Collection[str]]) -> None:
+    """Each group competes with those before it, and the last also among its own."""
+    recipe = Recipe.of(source)
+    folds, taught = measures.taught_folds(described(streams, recipe), recipe), []
+    _row(source, "right", "rejected", "unknown")
+    for name, tested in groups.items():
+        taught += tested
+        _row(name, *measures.mean_outcome(folds, taught, tested))
+    _row(f"{name}, on their own", *measures.mean_outcome(folds, tested, tested))
+    if source == "live":  # as for labels that are named after their programs
+        whole = [
+            ({k: replace(m, footprint=None) for k, m in models.items()}, out)
+            for models, out in folds
+        ]
+        _row(f"{name}, whole programs", *measures.mean_outcome(whole, taught, tested))
+
+
+def _live(folder: Path, run: Run, take: int = 0) -> Addresses:
+    return np.load(build.samples(run, folder, take))
+
+
+def data(folder: Path) -> None:
+    """Percent right, wrongly called unknown, and called unknown without the program's model."""
+    _groups(traces(folder, ALL), "data", GROUPS)
+
+
+def instructions(folder: Path) -> None:
+    """The same for instruction references."""
+    _groups(traces(folder, ALL, "instructions"), "instructions", GROUPS)
+
+
+def live(folder: Path) -> None:
+    """The same for live samples."""
+    _groups({k: [_live(folder, run) for run in runs([k])] for k in ALL}, "live", GROUPS)
+
+
+def kinds(folder: Path) -> None:
+    """The same for kinds of work in one interpreter, taught from one run and tested on another."""
+    recipe = Recipe.of("live")
+    _row("kinds", "right", "rejected", "unknown")
+    for name, group in KINDS.items():
+        takes = {run.input: [_live(folder, run, take) for take in (0, 1)] for run in group}
+        folds = measures.taught_folds(described(takes, recipe), recipe)
+        _row(name, *measures.mean_outcome(folds, takes, takes))
 
 
 def synthesis(folder: Path) -> None:
@@ -94,7 +122,7 @@ def _row(name: str, *cells: float | str) -> None:
     print(f"  {name:<22}", *(f"{text:>8}" for text in texts), flush=True)
 
 
-TABLES = {table.__name__: table for table in (models, defaults, synthesis)}
+TABLES = {table.__name__: table for table in (models, data, instructions, live, kinds, synthesis)}
 
 parser = argparse.ArgumentParser(prog="python -m tools.corpus", description=__doc__)
 parser.add_argument("folder", nargs="?", type=Path, default=Path(".cache/corpus"))

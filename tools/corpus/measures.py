@@ -1,16 +1,18 @@
 """The classifier's figures on a corpus, all in percent."""
 
-from collections import OrderedDict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from phased.workload.models import synthesis
 from phased.workload.models.classifier import classify
-from phased.workload.models.features import Addresses, Recipe, windows
-from phased.workload.models.model import Model, bounded, frames_of, joined, sample, teach
+from phased.workload.models.features import Addresses, Recipe, Windows, windows
+from phased.workload.models.model import Excerpt, Model, bounded, joined, sample, teach
 from phased.workload.models.quantise import Frames
 from phased.workload.offline import evaluation
+from phased.workload.offline.commands import votes
 from phased.workload.offline.evaluation import Corpus, Kind
 
 Streams = Mapping[str, Sequence[Addresses]]  # the inputs of each program
@@ -30,31 +32,59 @@ def per_program(
     """
     tested, right = tested or corpus, []
     for fold, (training, _) in enumerate(evaluation.folds(corpus)):
-        hmms = evaluation.fit_all(map(frames_of, training.values()), recipe, kind)
+        score = evaluation.fit_all(training.values(), recipe, kind)
         for label, inputs in tested.items():
-            shares = evaluation.shares(hmms, inputs[fold].windows.frames)
-            right.append(shares[list(corpus).index(label)])
+            right.append(evaluation.shares(score(inputs[fold].windows))[list(corpus).index(label)])
     return float(np.mean(right))
 
 
 def per_trace(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> float:
     """With a model for each input, trained on its first half: windows of the second given to it."""
-    halves = [np.array_split(one.windows.frames, 2) for each in corpus.values() for one in each]
-    hmms = evaluation.fit_all((first for first, _ in halves), recipe, kind)
-    return float(np.mean([evaluation.shares(hmms, half[1])[n] for n, half in enumerate(halves)]))
+    halves = [_halves(one) for inputs in corpus.values() for one in inputs]
+    score = evaluation.fit_all(([first] for first, _ in halves), recipe, kind)
+    shares = [evaluation.shares(score(second.windows))[n] for n, (_, second) in enumerate(halves)]
+    return float(np.mean(shares))
 
 
-def rejections(corpus: Corpus, recipe: Recipe, programs: Collection[str]) -> tuple[float, float]:
-    """Windows called unknown when their program has no model, and when it has one."""
-    unknown, known = [], []
-    for training, left_out in evaluation.folds(corpus):
-        models = {label: teach(excerpts, recipe) for label, excerpts in training.items()}
-        for label in programs:
-            frames = left_out[label].windows.frames
-            others = {other: model for other, model in models.items() if other != label}
-            unknown.append(_share(None, others, frames))
-            known.append(_share(None, models, frames))
-    return float(np.mean(unknown)), float(np.mean(known))
+class Outcome(NamedTuple):
+    """Of windows, with rejection on."""
+
+    right: float
+    rejected: float  # called unknown, although their label has a model
+    unknown: float  # called unknown when it has none
+
+
+def outcome(models: Mapping[str, Model], tested: Mapping[str, Excerpt]) -> Outcome:
+    """`tested` has an input for some of the labels, which their models have not seen."""
+    rows = []
+    for label, excerpt in tested.items():
+        others = {other: model for other, model in models.items() if other != label}
+        given, alone = _labels(models, excerpt.windows), _labels(others, excerpt.windows)
+        rows.append([given[label], given[None], alone[None]])
+    return Outcome(*np.mean(rows, 0))
+
+
+def taught_folds(
+    corpus: Corpus, recipe: Recipe
+) -> list[tuple[dict[str, Model], dict[str, Excerpt]]]:
+    """For each fold, every label's model and the input that it has not seen."""
+    return [
+        ({label: teach(excerpts, recipe) for label, excerpts in training.items()}, left_out)
+        for training, left_out in evaluation.folds(corpus)
+    ]
+
+
+def mean_outcome(
+    folds: Iterable[tuple[Mapping[str, Model], Mapping[str, Excerpt]]],
+    taught: Collection[str],
+    tested: Collection[str],
+) -> Outcome:
+    """Over the folds, with only these labels taught."""
+    outcomes = [
+        outcome({k: models[k] for k in taught}, {k: left_out[k] for k in tested})
+        for models, left_out in folds
+    ]
+    return Outcome(*np.mean(outcomes, 0))
 
 
 def synthetic_recognised(corpus: Corpus, recipe: Recipe, references: int = 600_000) -> float:
@@ -64,7 +94,7 @@ def synthetic_recognised(corpus: Corpus, recipe: Recipe, references: int = 600_0
     right = []
     for label, model in models.items():
         trace = synthesis.generate(model, excerpts[label], references, seed=1)
-        right.append(_share(label, models, joined(windows(trace, recipe)).frames))
+        right.append(_labels(models, joined(windows(trace, recipe)))[label])
     return float(np.mean(right))
 
 
@@ -98,5 +128,11 @@ def miss_ratios(addresses: Addresses) -> Frames:
     return 100 * misses / len(addresses)
 
 
-def _share(label: str | None, models: Mapping[str, Model], frames: Frames) -> float:
-    return 100 * float(np.mean([decision.label == label for decision in classify(models, frames)]))
+def _labels(models: Mapping[str, Model], windows: Windows) -> Mapping[str | None, float]:
+    """The percentage of the windows that get each label."""
+    return defaultdict(float, votes(classify(models, windows)))
+
+
+def _halves(excerpt: Excerpt) -> list[Excerpt]:
+    frames, addresses = (np.array_split(array, 2) for array in excerpt.windows)
+    return [Excerpt(half, half.addresses.size) for half in map(Windows, frames, addresses)]

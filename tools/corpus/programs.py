@@ -52,7 +52,7 @@ ALL = MAIN | OTHERS | FRESH
 # Millions of references.
 _START_UP = {"cc1": 24, "gnuchess": 56, "python3": 34, "sqlite3": 8, "tcl": 12, "zstd": 12}
 _START_UP |= {"as": 12, "brotli": 12, "jq": 200, "php": 60, "ruby": 100}
-_OPTIONS = {"brotli": ["-6"], "lz4": ["-9", "-m"], "xz": ["-T1"], "zstd": ["--single-thread"]}
+_OPTIONS = {"brotli": ["-9"], "lz4": ["-9", "-m"], "xz": ["-T1"], "zstd": ["--single-thread"]}
 _REPEATS = 2000  # of a data file
 
 
@@ -78,7 +78,9 @@ class Run:
             case "brotli" | "bzip2" | "gzip" | "lz4" | "lzip" | "xz" | "zstd":
                 data = {"text": inputs.text, "audio": inputs.audio, "binary": _binary}[self.input]
                 options = _OPTIONS.get(self.label, [])
-                return [program(self.label), *options, "-c", *[file(data)] * _REPEATS]
+                repeats = 1 if self.label == "brotli" else _REPEATS  # its -c takes one file
+                name = "lzip.lzip" if self.label == "lzip" else self.label  # as Debian has it
+                return [program(name, self.label), *options, "-c", *[file(data)] * repeats]
             case "as":
                 assembly = file(lambda: _assembly(self.input), f"{self.input}.s")
                 return [program("as", "binutils"), assembly, "-o", "/dev/zero"]
@@ -163,6 +165,15 @@ class Run:
 
 def runs(labels: Iterable[str]) -> list[Run]:
     return [Run(label, name) for label in labels for name in ALL[label]]
+
+
+# Kinds of work in one interpreter. Nothing was chosen on the fresh ones.
+KINDS = {
+    "python3": [Run("python3", kind) for kind in inputs.PYTHON_KINDS],
+    **{label: runs([label]) for label in ("lua", "perl", "sqlite3")},
+    "python3, fresh": [Run("python3", kind) for kind in inputs.FRESH_PYTHON_KINDS],
+    **{f"{label}, fresh": runs([label]) for label in ("jq", "php", "ruby")},
+}
 
 
 def _cc1() -> str:

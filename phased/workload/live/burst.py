@@ -4,15 +4,20 @@ import contextlib
 import select
 import time
 from collections.abc import Container
+from typing import NamedTuple
 
 import numpy as np
 
 from phased.workload.live import processes
 from phased.workload.live.sampling import ANY, CodeSample, SampleRing, open_timer
-from phased.workload.live.threads import TimerTargets
 from phased.workload.models.features import Addresses
 
 Place = tuple[int, int]  # a tid and a CPU, one of which is ANY
+
+
+class TimerTargets(NamedTuple):
+    tids: frozenset[int] = frozenset()
+    cpus: frozenset[int] = frozenset()
 
 
 class Burst:
@@ -21,6 +26,7 @@ class Burst:
     def __init__(self, pid: int, size: int, poller: select.epoll) -> None:
         self.started = time.monotonic()
         self._pid, self._size, self._poller = pid, size, poller
+        self._first_map = processes.CodeMap.of(pid)  # a short process's is gone by the end
         self._rings: dict[Place, SampleRing] = {}
         self._samples: list[CodeSample] = []
 
@@ -38,13 +44,6 @@ class Burst:
                 self._rings[place] = ring
                 self._poller.register(ring.fd, select.EPOLLIN)
 
-    def leave_cpus(self) -> None:
-        self.point(TimerTargets(frozenset(tid for tid, _ in self._rings if tid != ANY)))
-
-    @property
-    def filled(self) -> float:
-        return min(1, len(self._samples) / self._size)
-
     def release_ended(self, ended: Container[int]) -> bool:
         """Drop the timers with these descriptors. Returns whether there were any."""
         places = [place for place, ring in self._rings.items() if ring.fd in ended]
@@ -52,17 +51,20 @@ class Burst:
             self._release(place)
         return bool(places)
 
-    def window(self) -> Addresses | None:
-        """The code addresses, once there are enough."""
+    def is_full(self) -> bool:
         for place in self._rings:
             self._read(place)
-        if len(self._samples) < self._size:
-            return None
-        pointers = np.array([sample.pointer for sample in sorted(self._samples)], np.uint64)
-        return processes.CodeMap.of(self._pid).locate(pointers)[: self._size]
+        return len(self._samples) >= self._size
 
-    def close(self) -> None:
+    def finish(self) -> Addresses:
+        """Drop the timers, and return the code addresses that they found."""
         self.point(TimerTargets())
+        pointers = np.array([sample.pointer for sample in sorted(self._samples)], np.uint64)
+        found = self._first_map.locate(pointers)
+        if len(found) < len(pointers):  # it has mapped more code since
+            with contextlib.suppress(OSError):
+                found = max(found, processes.CodeMap.of(self._pid).locate(pointers), key=len)
+        return found
 
     def _read(self, place: Place) -> None:
         samples = self._rings[place].read()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phased.perf.procfs import Proc, decode_name
+from phased.perf.procfs import Proc, decode_name, read_small
 from phased.workload.models.features import SIZE_SHIFT, Addresses
 from phased.workload.models.reuse import PAGE_SHIFT
 
@@ -39,6 +39,20 @@ def identity(pid: int) -> Identity:
 def executable(pid: int) -> str:
     link = os.readlink(b"/proc/%d/exe" % pid)  # noqa: PTH115 (a name is bytes)
     return decode_name(link.removesuffix(b" (deleted)"))
+
+
+def command(pid: int) -> int:
+    """A hash of the command line, which may hold secrets and so is not kept."""
+    return hash(read_small(f"/proc/{pid}/cmdline"))
+
+
+def has_ended(pid: int) -> bool:
+    return _proc.has_ended(pid)
+
+
+def is_kernel_thread(pid: int) -> bool:
+    stat = _proc.stat(pid, pid)
+    return stat is not None and stat.is_kernel
 
 
 def threads(pid: int) -> list[int]:

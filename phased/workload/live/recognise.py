@@ -2,21 +2,29 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from phased.errors import PhasedError, printable
-from phased.workload.models.classifier import Decision, classify
-from phased.workload.models.features import Recipe
+from phased.workload.live.baseline import Baseline
+from phased.workload.models.classifier import Decision, classify, probability
+from phased.workload.models.features import Addresses, Recipe, Windows, windows
 from phased.workload.models.model import Model, train
 from phased.workload.models.quantise import Frames
 from phased.workload.models.store import MAX_LABELS, Store
 
 log = logging.getLogger(__name__)
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 LIVE = Recipe.of("live")
 MAX_PROGRAMS = 64
+_BASELINES = 128  # command lines
 _WINDOWS = 16  # kept for each program
 _SURE = 0.99  # the confidence from which a program has nothing to learn from a window
 
@@ -65,28 +73,58 @@ class SelfTaught:
     """A model for each of the latest programs, under its executable's name."""
 
     def __init__(self) -> None:
-        self.models: dict[str, Model] = {}  # least recently seen first
-        self._windows: dict[str, deque[Frames]] = {}
+        self.models: dict[str, Model] = {}
+        self._windows: dict[str, deque[Frames]] = {}  # least recently seen first
 
-    def decide(self, program: str, window: Frames) -> Decision:
+    def decide(self, program: str, window: Windows) -> Decision:
         """Classifies the window, after learning from it if its own program would not win."""
-        if program in self.models:
-            self.models[program] = self.models.pop(program)
+        taught = recalled(self._windows, program, partial(deque, maxlen=_WINDOWS), MAX_PROGRAMS)
+        self.models = {name: self.models[name] for name in self._windows if name in self.models}
+        if taught:
             [decision] = classify(self.models, window)
             if decision.label == program and decision.confidence >= _SURE:
                 return decision
-        self._learn(program, window)
+        taught.append(window.frames)
+        self.models[program] = train(np.concatenate(taught), LIVE)
         # Of two copies of one program either could win, and the name is then the better guide.
         [decision] = classify(self.models, window, expected=program)
         return decision
 
-    def _learn(self, program: str, window: Frames) -> None:
-        windows = self._windows.setdefault(program, deque(maxlen=_WINDOWS))
-        windows.append(window)
-        self.models[program] = train(np.concatenate(windows), LIVE)
-        if len(self.models) > MAX_PROGRAMS:
-            oldest = next(iter(self.models))
-            del self.models[oldest], self._windows[oldest]
+
+class Recogniser:
+    """Uses the taught models or, while there are none, its own."""
+
+    def __init__(self, store: Store) -> None:
+        self._taught, self._self_taught = Taught(store), SelfTaught()
+        self._baselines: dict[tuple[str, int], Baseline] = {}  # by program and command
+
+    def refresh(self) -> bool:
+        """Returns whether the taught models have changed."""
+        return self._taught.refresh()
+
+    def decide(
+        self, program: str, addresses: Addresses, command: int | None, now: float
+    ) -> Decision:
+        """`command` identifies the command line, if the window is from a single process."""
+        if models := self._taught.models:
+            recipe = next(iter(models.values())).recipe
+            alike = {label: model for label, model in models.items() if model.recipe == recipe}
+            return classify(alike, next(windows([addresses], recipe)))[0]
+        window, log_odds = next(windows([addresses], LIVE)), np.inf
+        if command is not None:
+            baseline = recalled(self._baselines, (program, command), Baseline, _BASELINES)
+            if (log_odds := baseline.judge(window.addresses, now)) < 0:
+                return Decision(None, probability(-log_odds))
+        label, confidence = self._self_taught.decide(program, window)
+        return Decision(label, confidence * probability(log_odds))
+
+
+def recalled(latest: dict[K, V], key: K, create: Callable[[], V], limit: int) -> V:
+    """The key's value, new if need be, in a dict that keeps the most recently used."""
+    latest[key] = value = latest.pop(key) if key in latest else create()
+    if len(latest) > limit:
+        del latest[next(iter(latest))]
+    return value
 
 
 def _stamp(path: Path) -> object:

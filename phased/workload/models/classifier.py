@@ -5,13 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phased.workload.models.features import Windows
 from phased.workload.models.hmm import Reals
-from phased.workload.models.model import Model, settings
-from phased.workload.models.quantise import Frames
+from phased.workload.models.model import Model, hyperparameters
+from phased.workload.models.vocabulary import coverage
 
 _EXPECTED = np.log(20)  # the prior odds of an expected label
-_LEEWAY = 0.3  # nats a feature
 _SMOOTHING = 0.5  # the newest window's weight in a steady confidence
+# In nats a feature:
+_LEEWAY = 0.3  # by which a threshold may exceed the label's own held-out score
+_MOTIF_LEEWAY = 1.0  # by which it falls where motifs turn most strangers away
+# A window's coverage is the share of its motifs that a label knows.
+_COVERAGE_WEIGHT = 30  # nats a frame, for e times the coverage
+_CHANCE_COVERAGE = 0.002  # differences well below this mean nothing
+_LEAST_COVERAGE = 0.011  # of the label's typical one: other inputs share little of a program
+_COVERAGE_SHARPNESS = 2  # log odds, for e times the coverage
 
 
 class Decision(NamedTuple):
@@ -19,39 +27,70 @@ class Decision(NamedTuple):
     confidence: float  # 0 to 1
 
 
-def classify(
-    models: Mapping[str, Model], windows: Frames, expected: str | None = None
-) -> list[Decision]:
-    """The likeliest model for each window, unless the window is below that model's threshold.
+class Evidence(NamedTuple):
+    """Natural logarithms, by model and window."""
 
-    The confidence is the answer's share of the likelihood, with the threshold standing for all
-    unknown programs. Frames are far from independent, so it is taken from their mean, tempered.
+    scores: Reals  # which compare the models
+    log_odds: Reals  # that the window is of this model, against its being of none
+
+
+def classify(
+    models: Mapping[str, Model], windows: Windows, expected: str | None = None
+) -> list[Decision]:
+    """The likeliest model for each window, among those that do not find it strange.
+
+    The confidence is the answer's share of their likelihood, times its odds against strangers.
+    Frames are far from independent, so both are taken from their mean, tempered.
     """
-    labels = [*models, None]
-    scores = np.array([model.scores(windows) for model in models.values()])
-    scores = np.vstack([scores, thresholds(list(models.values()))[scores.argmax(0)]])
-    scores /= settings(next(iter(models.values())).recipe).temperature
+    labels = list(models)
+    scores, log_odds = weigh(list(models.values()), windows)
     if expected is not None:
         scores[labels.index(expected)] += _EXPECTED
-    confidences = 1 / np.exp(scores - scores.max(0)).sum(0)
-    return [
-        Decision(labels[best], confidence)
-        for best, confidence in zip(scores.argmax(0).tolist(), confidences.tolist(), strict=True)
-    ]
+    decisions = []
+    for own, odds in zip(scores.T, log_odds.T, strict=True):
+        if not len(candidates := np.flatnonzero(odds >= 0)):
+            decisions.append(Decision(None, probability(-odds.max())))
+            continue
+        best = candidates[own[candidates].argmax()]
+        share = 1 / np.exp(own[candidates] - own[best]).sum()
+        decisions.append(Decision(labels[best], float(share) * probability(odds[best])))
+    return decisions
+
+
+def weigh(models: Sequence[Model], windows: Windows) -> Evidence:
+    """The HMMs' likelihoods, checked against footprints (live) or vocabularies (traces)."""
+    temperature = hyperparameters(models[0].recipe).temperature
+    scores = np.array([model.scores(windows.frames) for model in models])
+    log_odds = (scores - thresholds(models)[:, None]) / temperature
+    for model, odds in zip(models, log_odds, strict=True):
+        if model.footprint and odds.max() >= 0:
+            np.minimum(odds, model.footprint.log_odds(windows.addresses), out=odds)
+    if vocabularies := [model.vocabulary for model in models if model.vocabulary]:
+        covered = coverage(vocabularies, windows.addresses) + _CHANCE_COVERAGE
+        least = _LEAST_COVERAGE * np.array([[one.typical] for one in vocabularies])
+        ratios = covered / (least + _CHANCE_COVERAGE)
+        log_odds = np.minimum(log_odds, _COVERAGE_SHARPNESS * np.log(ratios))
+        scores += _COVERAGE_WEIGHT * np.log(covered)
+    return Evidence(scores / temperature, log_odds)
 
 
 def thresholds(models: Sequence[Model]) -> Reals:
-    """For each model, the score below which a window is something else.
+    """For each model, the HMM's score below which a window is something else.
 
     One label's few inputs say little about the next, so all share the median of what held-out
     inputs reach. But none asks far more than its own reach, or rejects what it was taught.
     """
     recipe = models[0].recipe
     known = [model.held_out for model in models if model.held_out is not None]
-    shared = np.median(known) if known else settings(recipe).threshold
+    shared = np.median(known) if known else hyperparameters(recipe).threshold
     own = np.array([np.inf if model.held_out is None else model.held_out for model in models])
     familiar = [model.familiar for model in models]
-    return np.asarray(np.minimum(np.minimum(own + _LEEWAY * recipe.width, familiar), shared))
+    least = np.minimum(np.minimum(own + _LEEWAY * recipe.width, familiar), shared)
+    return np.asarray(least - (_MOTIF_LEEWAY * recipe.width if models[0].vocabulary else 0))
+
+
+def probability(log_odds: float) -> float:
+    return float(1 + np.tanh(log_odds / 2)) / 2
 
 
 class Debouncer:

@@ -67,6 +67,10 @@ class Recipe(msgspec.Struct, frozen=True):
             return COEFFICIENTS
         return 49 + (len(_WAVE_WEIGHTS) if self.source == "live" else 0)
 
+    @property
+    def has_motifs(self) -> bool:
+        return self.features == "locality" and self.source != "live"
+
     def __str__(self) -> str:
         origins = {"live": f"live samples at {self.rate} Hz", "all": "traces of all references"}
         origin = origins.get(self.source, f"traces of {self.source.rstrip('s')} references")

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phased.workload.models.features import Recipe, Windows
+from phased.workload.models.footprint import Footprint
 from phased.workload.models.hmm import Gaussians, Hmm, Reals, Topology, fit_continuous
 from phased.workload.models.quantise import Frames
+from phased.workload.models.vocabulary import Vocabulary
 
 MAX_WINDOWS = 128  # kept for a label, shared evenly between its excerpts
 MAX_INPUTS = 32
@@ -17,22 +19,22 @@ _TAUGHT_TAIL, _HELD_OUT_TAIL = 5, 7
 _SLACK = 1 / 16  # nats a feature, by which a model flatters the windows that it was trained on
 
 
-class Settings(NamedTuple):
+class Hyperparameters(NamedTuple):
     """Features have fixed scales, so these are constants and no model depends on another."""
 
     states: int
     floor: float  # of a state's variances
     freedom: float | None  # see Gaussians
-    threshold: float  # for rejection, where no model has held-out scores to set it by
+    threshold: float  # the highest for rejection, where no model has held-out scores to set it by
     temperature: float  # the lead, in nats a frame, that makes one answer e times as likely
 
 
-def settings(recipe: Recipe) -> Settings:
+def hyperparameters(recipe: Recipe) -> Hyperparameters:
     if recipe.features == "paper":
-        return Settings(states=4, floor=0.01, freedom=None, threshold=0, temperature=1)
+        return Hyperparameters(states=4, floor=0.01, freedom=None, threshold=0, temperature=1)
     if recipe.source == "live":
-        return Settings(states=4, floor=0.01, freedom=None, threshold=-20, temperature=10)
-    return Settings(states=8, floor=0.01, freedom=3, threshold=50, temperature=2)
+        return Hyperparameters(states=4, floor=0.01, freedom=None, threshold=-20, temperature=10)
+    return Hyperparameters(states=8, floor=0.01, freedom=3, threshold=np.inf, temperature=2)
 
 
 @dataclass(frozen=True)
@@ -60,24 +62,35 @@ class Model:
     hmm: Hmm[Gaussians]
     familiar: float  # a score that nearly all windows like the taught ones reach
     held_out: float | None = None  # and one that most windows of other inputs reach, if known
+    # Only with the locality features. The first release saved neither.
+    footprint: Footprint | None = None  # of live samples, unless it covers all a program's work
+    vocabulary: Vocabulary | None = None  # of traces
 
     def scores(self, windows: Frames) -> Reals:
         return self.hmm.scores(windows) / self.recipe.frames
 
 
 def teach(excerpts: Sequence[Excerpt], recipe: Recipe, topology: Topology = "ergodic") -> Model:
-    """A model of all the excerpts, which also knows how either half of them scores the other."""
+    """A model of all the excerpts, with thresholds from how parts of them score the rest."""
     model = train(frames_of(excerpts), recipe, topology)
-    # Live scores go by which code runs: a program's own are far above a stranger's.
-    if len(excerpts) < 2 or (recipe.source, recipe.features) == ("live", "locality"):
+    if (recipe.source, recipe.features) == ("live", "locality"):
+        return replace(model, footprint=Footprint.of([one.windows.addresses for one in excerpts]))
+    if recipe.has_motifs:
+        model = with_vocabulary(model, excerpts)
+    if len(excerpts) < 2:
         return model
     even, odd = frames_of(excerpts[::2]), frames_of(excerpts[1::2])
     scores = [train(a, recipe, topology).scores(b) for a, b in ((even, odd), (odd, even))]
     return replace(model, held_out=float(np.percentile(np.concatenate(scores), _HELD_OUT_TAIL)))
 
 
+def with_vocabulary(model: Model, excerpts: Sequence[Excerpt]) -> Model:
+    addresses = np.concatenate([excerpt.windows.addresses for excerpt in excerpts])
+    return replace(model, vocabulary=Vocabulary.of(addresses))
+
+
 def train(windows: Frames, recipe: Recipe, topology: Topology = "ergodic") -> Model:
-    chosen = settings(recipe)
+    chosen = hyperparameters(recipe)
     hmm = fit_continuous(windows, chosen.floor, chosen.states, topology)
     hmm = Hmm(hmm.start, hmm.transitions, replace(hmm.emission, freedom=chosen.freedom))
     # np.percentile would load numpy.ma into the worker.

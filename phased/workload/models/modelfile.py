@@ -1,24 +1,31 @@
 """The bytes of a model file: a line with the format's version and a checksum, then MessagePack.
 
-Every later release must go on reading version 1; tests/workload/models holds samples.
+Every later release must go on reading version 1; tests/workload/models holds samples. A field that
+was added since is optional, and earlier releases pass over it.
 """
 
 import re
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from phased.workload.models.features import FRAME, Recipe, Windows
+from phased.workload.models.footprint import Footprint
 from phased.workload.models.hmm import Gaussians, Hmm
 from phased.workload.models.model import MAX_INPUTS, MAX_WINDOWS, Excerpt, Model
+from phased.workload.models.vocabulary import Vocabulary
 
 VERSION = 1
 MAX_SIZE = 32 << 20  # bytes, about twice the largest possible model
 
 _HEADER = re.compile(rb"phased-workload-model (\d{1,9}) (\w+)\n")
 _MAX_STATES = 64
+_Block = Annotated[int, msgspec.Meta(ge=0, lt=1 << 54)]
+_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class UnreadableError(ValueError):
@@ -32,6 +39,16 @@ class _StoredExcerpt(msgspec.Struct):
     addresses: bytes  # little-endian uint64, deflated
 
 
+class _StoredFootprint(msgspec.Struct):
+    ceilings: dict[_Block, _Share]
+    threshold: _Share
+
+
+class _StoredVocabulary(msgspec.Struct):
+    motifs: bytes  # little-endian int32
+    typical: _Share
+
+
 class _Body(msgspec.Struct):
     recipe: Recipe
     start: list[float]
@@ -42,6 +59,8 @@ class _Body(msgspec.Struct):
     familiar: float
     held_out: float | None
     excerpts: list[_StoredExcerpt] = msgspec.field(name="lessons")
+    footprint: _StoredFootprint | None = None
+    vocabulary: _StoredVocabulary | None = None
 
 
 def encode(model: Model, excerpts: Sequence[Excerpt]) -> bytes:
@@ -58,9 +77,14 @@ def encode(model: Model, excerpts: Sequence[Excerpt]) -> bytes:
     arrays = hmm.start, hmm.transitions, hmm.emission.means, hmm.emission.variances
     start, transitions, means, variances = (array.tolist() for array in arrays)
     scoring = hmm.emission.freedom, model.familiar, model.held_out
-    body = msgspec.msgpack.encode(
-        _Body(model.recipe, start, transitions, means, variances, *scoring, stored)
-    )
+    fields = _Body(model.recipe, start, transitions, means, variances, *scoring, stored)
+    if footprint := model.footprint:
+        ceilings = dict(zip(footprint.blocks.tolist(), footprint.ceilings.tolist(), strict=True))
+        fields.footprint = _StoredFootprint(ceilings, footprint.threshold)
+    if vocabulary := model.vocabulary:
+        motifs = vocabulary.motifs.astype("<i4").tobytes()
+        fields.vocabulary = _StoredVocabulary(motifs, vocabulary.typical)
+    body = msgspec.msgpack.encode(fields)
     return b"phased-workload-model %d %08x\n" % (VERSION, zlib.crc32(body)) + body
 
 
@@ -82,10 +106,22 @@ def decode_model(data: bytes) -> Model:
         and ((np.abs(means) < 1e6) & (variances > 1e-6) & (variances < 1e12)).all()
         and (body.freedom is None or 1 <= body.freedom < 1e6)
         and abs(body.familiar) + abs(body.held_out or 0) < 1e12
+        and (not body.footprint or (body.footprint.ceilings and body.recipe.source == "live"))
+        and (
+            not body.vocabulary or (body.recipe.has_motifs and not len(body.vocabulary.motifs) % 4)
+        )
     ):
         raise UnreadableError("has impossible parameters")
     emission = Gaussians(means, variances, freedom=body.freedom)
-    return Model(body.recipe, Hmm(start, transitions, emission), body.familiar, body.held_out)
+    model = Model(body.recipe, Hmm(start, transitions, emission), body.familiar, body.held_out)
+    if footprint := body.footprint:
+        blocks, ceilings = zip(*sorted(footprint.ceilings.items()), strict=True)
+        arrays = np.array(blocks, np.uint64), np.array(ceilings)
+        return replace(model, footprint=Footprint(*arrays, footprint.threshold))
+    if vocabulary := body.vocabulary:
+        motifs = np.frombuffer(vocabulary.motifs, "<i4")
+        return replace(model, vocabulary=Vocabulary(motifs, vocabulary.typical))
+    return model
 
 
 def decode_excerpts(data: bytes) -> list[Excerpt]:

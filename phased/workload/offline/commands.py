@@ -1,14 +1,13 @@
 """What the `phased workload` commands do: from files or processes, to models and back."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from phased.errors import PhasedError
 from phased.traces.addresses import read_addresses
@@ -17,7 +16,15 @@ from phased.workload.models import classifier
 from phased.workload.models.classifier import Decision
 from phased.workload.models.features import Addresses, Features, Recipe, Source, Windows, windows
 from phased.workload.models.hmm import Topology
-from phased.workload.models.model import Excerpt, Model, bounded, sample, teach
+from phased.workload.models.model import (
+    Excerpt,
+    Model,
+    bounded,
+    joined,
+    sample,
+    teach,
+    with_vocabulary,
+)
 from phased.workload.models.store import MAX_LABELS, Store, check_label
 from phased.workload.offline import follow
 
@@ -34,6 +41,8 @@ class Input:
     duration: float = math.inf
     stdout: int | None = None  # the command's
     radix: int | None = None  # the file's
+    column: int | None = None  # of its addresses, from 1
+    executables: set[str] = field(default_factory=set)  # those that have been sampled
 
     @property
     def name(self) -> str:
@@ -58,13 +67,18 @@ class Input:
     def excerpt(self, recipe: Recipe) -> Excerpt:
         return sample(self.windows(recipe))
 
+    def ran(self, program: str) -> bool:
+        """Whether a program of that name was sampled. Its file's name may add a version."""
+        pattern = re.compile(rf".*/{re.escape(program)}-?[\d.]*")
+        return any(map(pattern.fullmatch, self.executables))
+
     def _addresses(self, source: Source) -> Iterator[Addresses]:
         if self.file is not None:
             assert source != "live"
-            return read_addresses(self.file, source, self.radix)
+            return read_addresses(self.file, source, self.radix, self.column)
         if self.pid is not None:
-            return follow.follow_process(self.pid, self.duration)
-        return follow.follow_command(self.command, self.duration, self.stdout)
+            return follow.follow_process(self.pid, self.duration, self.executables)
+        return follow.follow_command(self.command, self.duration, self.stdout, self.executables)
 
     def _too_short(self, count: int, recipe: Recipe) -> PhasedError:
         if recipe.source == "live":
@@ -119,10 +133,13 @@ def learn(
     with store.writing() as save:
         # Another command may have taught something meanwhile.
         _recipe_for(store, label, RecipeOptions(options.live, recipe.source, recipe.features))
-        known = label in store.labels()
-        excerpts = bounded((store.excerpts(label) if known else []) + new)
-        topology = topology or (store.model(label).hmm.topology if known else "ergodic")
+        before = store.model(label) if label in store.labels() else None
+        excerpts = bounded((store.excerpts(label) if before else []) + new)
+        topology = topology or (before.hmm.topology if before else "ergodic")
         model = teach(excerpts, recipe, topology)
+        # A label that is named after its program covers all its work, as the first release's do.
+        if any(one.ran(label) for one in inputs) or (before and not before.footprint):
+            model = replace(model, footprint=None)
         save(label, model, excerpts)
     return model, excerpts
 
@@ -164,7 +181,11 @@ def models_for(store: Store, options: RecipeOptions) -> dict[str, Model]:
     if options.recipe() in recipes:
         recipes = {options.recipe()}
     if len(recipes) == 1:
-        return {label: model for label, model in stored.items() if model.recipe in recipes}
+        usable = {label: model for label, model in stored.items() if model.recipe in recipes}
+        for label, model in usable.items():
+            if model.recipe.has_motifs and not model.vocabulary:  # saved by the first release
+                usable[label] = with_vocabulary(model, store.excerpts(label))
+        return usable
     listing = "; ".join(sorted({str(model.recipe) for model in stored.values()}))
     way_out = (
         "Choose with --accesses and --features."
@@ -176,10 +197,10 @@ def models_for(store: Store, options: RecipeOptions) -> dict[str, Model]:
 
 def classify(models: dict[str, Model], one: Input) -> list[Decision]:
     """A decision for each window."""
-    stream = (window.frames for window in one.windows(next(iter(models.values())).recipe))
+    stream = one.windows(next(iter(models.values())).recipe)
     decisions = []
     while batch := list(islice(stream, _BATCH)):
-        decisions += classifier.classify(models, np.concatenate(batch))
+        decisions += classifier.classify(models, joined(batch))
     return decisions
 
 
@@ -190,7 +211,7 @@ def votes(decisions: Sequence[Decision]) -> list[tuple[str | None, float]]:
 
 
 def read_corpus(
-    directory: Path, recipe: Recipe, radix: int | None = None
+    directory: Path, recipe: Recipe, radix: int | None = None, column: int | None = None
 ) -> dict[str, list[Excerpt]]:
     """DIRECTORY/LABEL/INPUT, without hidden files."""
     layout = "The layout is DIR/LABEL/FILE, with two labels or more and two files or more for each."
@@ -204,6 +225,6 @@ def read_corpus(
         if len(paths) < 2:
             raise PhasedError(f"{directory / label} has too few files to leave one out.", layout)
     return {
-        label: [Input(str(path), radix=radix).excerpt(recipe) for path in paths]
+        label: [Input(str(path), radix=radix, column=column).excerpt(recipe) for path in paths]
         for label, paths in files.items()
     }

@@ -1,17 +1,19 @@
 """How well programs are told apart, on inputs that were left out of training."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 
-from phased.workload.models.features import Recipe
-from phased.workload.models.hmm import Hmm, fit_discrete
-from phased.workload.models.model import Excerpt, bounded, frames_of, train
-from phased.workload.models.quantise import Frames, kmeans
+from phased.workload.models.classifier import weigh
+from phased.workload.models.features import Recipe, Windows
+from phased.workload.models.hmm import Reals, fit_discrete
+from phased.workload.models.model import Excerpt, bounded, frames_of, train, with_vocabulary
+from phased.workload.models.quantise import kmeans
 
 Kind = Literal["ergodic", "left-right", "discrete"]
 Corpus = Mapping[str, Sequence[Excerpt]]  # the inputs of each label
+Scorer = Callable[[Windows], Reals]  # gives scores by label and window
 Confusion = dict[str, dict[str, float]]  # the percentage of each label's windows given each label
 
 _CODEWORDS = 64
@@ -30,29 +32,33 @@ def folds(corpus: Corpus) -> Iterator[tuple[Corpus, dict[str, Excerpt]]]:
         )
 
 
-def fit_all(training: Iterable[Frames], recipe: Recipe, kind: Kind) -> list[Hmm[Any]]:
-    """An HMM for each label's windows."""
+def fit_all(training: Iterable[Sequence[Excerpt]], recipe: Recipe, kind: Kind) -> Scorer:
+    """From the inputs of each label."""
     labels = list(training)
     if kind != "discrete":
-        return [train(windows, recipe, kind).hmm for windows in labels]
-    frames = np.concatenate(labels).reshape(-1, recipe.width)
+        models = [train(frames_of(excerpts), recipe, kind) for excerpts in labels]
+        if recipe.has_motifs:
+            models = list(map(with_vocabulary, models, labels))
+        return lambda windows: weigh(models, windows).scores
+    frames = np.concatenate([frames_of(excerpts) for excerpts in labels]).reshape(-1, recipe.width)
     codebook = kmeans(frames[:: 1 + len(frames) // _CODEBOOK_FRAMES], _CODEWORDS)
-    return [fit_discrete(windows, codebook) for windows in labels]
+    hmms = [fit_discrete(frames_of(excerpts), codebook) for excerpts in labels]
+    return lambda windows: np.array([hmm.scores(windows.frames) for hmm in hmms])
 
 
-def shares(hmms: Sequence[Hmm[Any]], windows: Frames) -> Frames:
-    """The percentage of the windows that each model wins."""
-    winners = np.argmax([hmm.scores(windows) for hmm in hmms], axis=0)
-    return 100 * np.bincount(winners, minlength=len(hmms)) / len(windows)
+def shares(scores: Reals) -> Reals:
+    """The percentage of the windows that each label wins."""
+    labels, windows = scores.shape
+    return np.asarray(100 * np.bincount(scores.argmax(0), minlength=labels) / windows)
 
 
 def confusion(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> Confusion:
     """Every label needs two inputs or more, and they count equally, whatever their length."""
     rows = {label: np.zeros(len(corpus)) for label in corpus}
     for training, left_out in folds(corpus):
-        hmms = fit_all(map(frames_of, training.values()), recipe, kind)
+        score = fit_all(training.values(), recipe, kind)
         for label, excerpt in left_out.items():
-            rows[label] += shares(hmms, excerpt.windows.frames) / len(corpus[label])
+            rows[label] += shares(score(excerpt.windows)) / len(corpus[label])
     return {label: dict(zip(corpus, row.tolist(), strict=True)) for label, row in rows.items()}
 
 

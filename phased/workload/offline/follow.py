@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,13 +27,21 @@ from phased.workload.live import processes
 from phased.workload.live.sampling import SampleRing, open_timer
 from phased.workload.models.features import Addresses, Recipe
 
+Key = TypeVar("Key")
+Owner = tuple[int, str]  # a pid, and its executable
+
 _DRAIN = 0.02  # seconds; a child that lives no longer may be gone before its code is located
 _RING = 1024  # samples
 _PROCESSES = 512  # with an unfinished window
 
 
-def follow_process(pid: int, duration: float = math.inf) -> Iterator[Addresses]:
-    """Code addresses as they come, until the process ends, the time is up or Ctrl-C."""
+def follow_process(
+    pid: int, duration: float = math.inf, executables: set[str] | None = None
+) -> Iterator[Addresses]:
+    """Code addresses as they come, until the process ends, the time is up or Ctrl-C.
+
+    The path of each program that is sampled is added to `executables`.
+    """
     with contextlib.ExitStack() as stack:
         with _explained(f"process {pid}"):
             ended = os.pidfd_open(pid)
@@ -40,11 +49,14 @@ def follow_process(pid: int, duration: float = math.inf) -> Iterator[Addresses]:
             processes.CodeMap.of(pid)
             rings = _attach(_threads(pid), Flag.INHERIT, stack)
         interrupts = stack.enter_context(_noting_interrupts())
-        yield from _by_process(_drain(rings, ended, duration, interrupts))
+        yield from _by_process(_drain(rings, ended, duration, interrupts), executables)
 
 
 def follow_command(
-    command: Sequence[str], duration: float = math.inf, stdout: int | None = None
+    command: Sequence[str],
+    duration: float = math.inf,
+    stdout: int | None = None,
+    executables: set[str] | None = None,
 ) -> Iterator[Addresses]:
     """The same for a new command, which is ended if it is still running then."""
     with contextlib.ExitStack() as stack:
@@ -59,7 +71,7 @@ def follow_command(
         stack.callback(lambda: _end(child, bool(interrupts)))
         ended = os.pidfd_open(child.pid)
         stack.callback(os.close, ended)
-        yield from _by_process(_drain(rings, ended, duration, interrupts))
+        yield from _by_process(_drain(rings, ended, duration, interrupts), executables)
 
 
 def _threads(pid: int) -> list[int]:
@@ -91,7 +103,7 @@ def _attach(tids: list[int], flags: Flag, stack: contextlib.ExitStack) -> list[S
 
 def _drain(
     rings: list[SampleRing], ended: int, duration: float, interrupts: list[int]
-) -> Iterator[tuple[int, Addresses]]:
+) -> Iterator[tuple[Owner, Addresses]]:
     deadline = time.monotonic() + duration
     waiting = select.poll()
     waiting.register(ended, select.POLLIN)
@@ -99,26 +111,39 @@ def _drain(
         samples = sorted(sample for ring in rings for sample in ring.read())
         for pid, own in groupby(samples, attrgetter("pid")):
             try:
-                code = processes.CodeMap.of(pid)  # afresh, as it may have called exec
+                # Afresh, as it may have called exec.
+                owner, code = (pid, processes.executable(pid)), processes.CodeMap.of(pid)
             except OSError:
                 continue
-            yield pid, code.locate(np.array([sample.pointer for sample in own], np.uint64))
+            yield owner, code.locate(np.array([sample.pointer for sample in own], np.uint64))
 
 
-def _by_process(pieces: Iterator[tuple[int, Addresses]]) -> Iterator[Addresses]:
-    """Whole windows of one process each, as the worker sees them. Short lives share windows."""
-    size = Recipe.of("live").references
-    empty = shared = np.empty(0, np.uint64)
-    pending: dict[int, Addresses] = {}  # least recently sampled first
-    for pid, piece in pieces:
-        own = np.concatenate([pending.pop(pid, empty), piece])
-        whole, pending[pid] = np.split(own, [len(own) - len(own) % size])
-        yield whole
+def _by_process(
+    pieces: Iterator[tuple[Owner, Addresses]], executables: set[str] | None
+) -> Iterator[Addresses]:
+    """Whole windows of one process each, as the worker sees them.
+
+    What processes leave over is pooled by program, as in the worker, and the last of it by all.
+    """
+    pending: dict[Owner, Addresses] = {}  # least recently sampled first
+    pooled: dict[str, Addresses] = {}
+    for owner, piece in pieces:
+        if executables is not None:
+            executables.add(owner[1])
+        yield _whole_windows(pending, owner, piece)
         if len(pending) > _PROCESSES:
-            shared = np.concatenate([shared, pending.pop(next(iter(pending)))])
-            whole, shared = np.split(shared, [len(shared) - len(shared) % size])
-            yield whole
-    yield np.concatenate([shared, *pending.values()])
+            _, executable = oldest = next(iter(pending))
+            yield _whole_windows(pooled, executable, pending.pop(oldest))
+    for (_, executable), rest in pending.items():
+        yield _whole_windows(pooled, executable, rest)
+    yield from pooled.values()
+
+
+def _whole_windows(unfinished: dict[Key, Addresses], key: Key, piece: Addresses) -> Addresses:
+    """Add to the key's samples, and take out as many windows as they fill."""
+    own = np.concatenate([unfinished.pop(key, piece[:0]), piece])
+    whole, unfinished[key] = np.split(own, [len(own) - len(own) % Recipe.of("live").references])
+    return np.asarray(whole)
 
 
 def _end(child: "subprocess.Popen[bytes]", interrupted: bool) -> None:
