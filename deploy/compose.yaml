@@ -13,7 +13,9 @@ services:
     cgroup: host
     cap_drop: [ALL]
     cap_add: [PERFMON, SYS_ADMIN, SYS_PTRACE, IPC_LOCK]
-    security_opt: ["no-new-privileges:true"]
+    # Docker's default AppArmor profile hides other processes' /proc/PID/maps and exe, even from
+    # SYS_PTRACE. Classification, code phases and profiles need them.
+    security_opt: ["no-new-privileges:true", "apparmor=unconfined"]
     mem_limit: 768m
     environment:
       PHASED_LISTEN: 0.0.0.0:10910  # on this stack's own network; the port is not published

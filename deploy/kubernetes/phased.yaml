@@ -35,7 +35,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: phased
-      annotations:
+      annotations:  # the Prometheus Operator ignores these, and needs podmonitor.yaml
         prometheus.io/scrape: "true"
         prometheus.io/port: "10910"
     spec:
@@ -48,6 +48,12 @@ spec:
       tolerations:
         - operator: Exists
           effect: NoSchedule
+      volumes:
+        # Links, whose names give each container's pod. The logs that they point to are not mounted.
+        - name: container-logs
+          hostPath: {path: /var/log/containers, type: Directory}
+        - name: state
+          emptyDir: {}
       containers:
         - name: phased
           # Build it from deploy/Dockerfile, and name your own registry here.
@@ -56,7 +62,7 @@ spec:
             - name: PHASED_LISTEN
               value: 0.0.0.0:10910  # the pod's address, not the node's
             - name: PHASED_GROUP_BY
-              value: container
+              value: pod
             - name: PHASED_HOST
               valueFrom:
                 fieldRef:
@@ -76,7 +82,14 @@ spec:
             # No CPU limit: throttling stops a container for longer than a forecast is good for.
             requests: {cpu: 100m, memory: 128Mi}
             limits: {memory: 768Mi}
+          volumeMounts:
+            - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
+            - {name: state, mountPath: /var/lib/phased}
           securityContext:
+            # The runtimes' default profile hides other processes' /proc/PID/maps and exe, even
+            # from SYS_PTRACE. Classification, code phases and profiles need them.
+            appArmorProfile:
+              type: Unconfined
             readOnlyRootFilesystem: true
             seccompProfile:
               type: RuntimeDefault

@@ -24,6 +24,58 @@ groups:
       - record: instance:phased_tick_lag_seconds:p99_5m
         expr: histogram_quantile(0.99, rate(phased_tick_lag_seconds_bucket[5m]))
 
+      # The share of its ready time for which a group had no CPU. Absent if it was hardly ready.
+      - record: group:phased_wait_seconds:ratio_to_ready2m
+        expr: |
+          rate(phased_wait_seconds_total[2m])
+            / (rate(phased_wait_seconds_total[2m]) + rate(phased_run_seconds_total[2m]) > 0.02)
+
+  # About the machine's services. docs/dashboard.md says how to follow each one up.
+  - name: phased.services
+    rules:
+      # A program with more threads than CPUs waits for itself, so there must be a neighbour.
+      - alert: PhasedServiceWaitsForCpu
+        expr: |
+          group:phased_wait_seconds:ratio_to_ready2m > 0.25
+            and sum without (neighbour) (phased_neighbour_cpu_ratio) > 0.1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.comm }} on {{ $labels.instance }} waits for a CPU for
+            {{ $value | humanizePercentage }} of the time that it could run.
+          description: The dashboard's panel "Who ran on the same CPUs" names its neighbours.
+
+      # These two have no `for`, since drift is of the last three minutes already.
+      - alert: PhasedServiceIpcLow
+        expr: phased_drift_ratio{metric="ipc"} < -0.25
+        labels:
+          severity: warning
+        annotations:
+          summary: The IPC of {{ $labels.comm }} on {{ $labels.instance }} is well below its usual.
+          description: >-
+            If it was not deployed just now, a neighbour is taking its caches or memory bandwidth.
+            See the dashboard's panels "Who ran on the same CPUs" and "Misses per 1,000 instructions".
+
+      # Only for the worse. Requests queue up behind a neighbour, and then each wake-up does more.
+      - alert: PhasedServiceChanged
+        expr: |
+          phased_drift_ratio{metric="ipc"} < -0.15
+            or phased_drift_ratio{metric!~"ipc|cpu_per_wakeup"} > 0.3
+            or (
+              phased_drift_ratio{metric="cpu_per_wakeup"} > 0.3
+                unless on (job, instance, comm) group:phased_wait_seconds:ratio_to_ready2m > 0.25
+            )
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            The {{ $labels.metric }} of {{ $labels.comm }} on {{ $labels.instance }} has left its
+            usual range by {{ $value | humanizePercentage }}.
+          description: See the dashboard's panel "Drift from the usual" for when it began.
+
+  # About phased itself.
   - name: phased.alerts
     rules:
       - alert: PhasedDown

@@ -1,6 +1,7 @@
 # promtool test rules rules_test.yml. Each test has a machine that must alert, and some that must not.
 rule_files: [rules.yml]
 evaluation_interval: 1m
+group_eval_order: [phased.records, phased.services, phased.alerts]
 
 tests:
   - name: down, but not for one missed scrape or another job
@@ -91,3 +92,44 @@ tests:
         exp_samples:
           - {labels: '{alertname="PhasedBrokerUnreachable", instance="bad"}', value: 1}
           - {labels: '{alertname="PhasedWorkerRestarting", instance="bad"}', value: 1}
+
+  - name: waiting behind a neighbour, but not for its own threads, briefly, or while nearly idle
+    interval: 30s
+    input_series:
+      - {series: 'phased_run_seconds_total{instance="crowded", comm="a"}', values: 0+6x20}
+      - {series: 'phased_wait_seconds_total{instance="crowded", comm="a"}', values: 0+6x20}
+      - {series: 'phased_neighbour_cpu_ratio{instance="crowded", comm="a", neighbour="b"}', values: 0.8x20}
+      - {series: 'phased_run_seconds_total{instance="itself", comm="a"}', values: 0+30x20}
+      - {series: 'phased_wait_seconds_total{instance="itself", comm="a"}', values: 0+90x20}
+      - {series: 'phased_run_seconds_total{instance="brief", comm="a"}', values: 0+6x20}
+      - {series: 'phased_wait_seconds_total{instance="brief", comm="a"}', values: 0x13 30x6}
+      - {series: 'phased_neighbour_cpu_ratio{instance="brief", comm="a", neighbour="b"}', values: 0.8x20}
+      - {series: 'phased_run_seconds_total{instance="idle", comm="a"}', values: 0+0.1x20}
+      - {series: 'phased_wait_seconds_total{instance="idle", comm="a"}', values: 0+0.1x20}
+      - {series: 'phased_neighbour_cpu_ratio{instance="idle", comm="a", neighbour="b"}', values: 0.8x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples: [{labels: '{alertname="PhasedServiceWaitsForCpu", instance="crowded"}', value: 1}]
+
+  - name: changed for the worse, but not for the better, or because requests queue
+    interval: 30s
+    input_series:
+      - {series: 'phased_drift_ratio{instance="slower", metric="ipc"}', values: -0.2x6}
+      - {series: 'phased_drift_ratio{instance="crawling", metric="ipc"}', values: -0.4x6}
+      - {series: 'phased_drift_ratio{instance="faster", metric="ipc"}', values: 0.5x6}
+      - {series: 'phased_drift_ratio{instance="missing", metric="mpki"}', values: 0.5x6}
+      - {series: 'phased_drift_ratio{instance="hitting", metric="mpki"}', values: -0.5x6}
+      - {series: 'phased_drift_ratio{instance="dearer", comm="a", metric="cpu_per_wakeup"}', values: 1x6}
+      - {series: 'phased_drift_ratio{instance="queueing", comm="a", metric="cpu_per_wakeup"}', values: 1x6}
+      - {series: 'phased_run_seconds_total{instance="queueing", comm="a"}', values: 0+6x6}
+      - {series: 'phased_wait_seconds_total{instance="queueing", comm="a"}', values: 0+6x6}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="PhasedServiceChanged", instance="slower"}', value: 1}
+          - {labels: '{alertname="PhasedServiceChanged", instance="crawling"}', value: 1}
+          - {labels: '{alertname="PhasedServiceIpcLow", instance="crawling"}', value: 1}
+          - {labels: '{alertname="PhasedServiceChanged", instance="missing"}', value: 1}
+          - {labels: '{alertname="PhasedServiceChanged", instance="dearer"}', value: 1}

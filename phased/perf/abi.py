@@ -49,9 +49,6 @@ class SampleType(IntFlag):
     CGROUP = 1 << 21
 
 
-Sample = SampleType
-
-
 class Record(IntEnum):
     LOST = 2
     COMM = 3

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import kubernetes_validate
 import pytest
@@ -87,3 +88,23 @@ def test_no_port_opens_to_the_network():
 def test_compose_demands_every_password():
     uses = re.findall(r"\$\{\w*PASSWORD(..)", (DEPLOY / "compose.yaml").read_text())
     assert uses == [":?", ":?"]
+
+
+def test_no_apparmor_profile_hides_other_processes_from_a_container():
+    assert "apparmor=unconfined" in COMPOSE["services"]["phased"]["security_opt"]
+    assert POD["containers"][0]["securityContext"]["appArmorProfile"] == {"type": "Unconfined"}
+
+
+def test_the_pod_has_what_its_settings_and_its_monitor_name():
+    [container] = POD["containers"]
+    given = {one["name"]: one["value"] for one in container["env"] if "value" in one}
+    chosen = settings.load({}, Path("/dev/null"), given)
+    mounts = {one["mountPath"]: one for one in container["volumeMounts"]}
+    assert chosen.group_by == "pod"
+    assert mounts[str(chosen.container_logs)]["readOnly"]
+    monitor = yaml.safe_load((DEPLOY / "kubernetes/podmonitor.yaml").read_text())["spec"]
+    labels = KUBERNETES[-1]["spec"]["template"]["metadata"]["labels"]
+    assert monitor["selector"]["matchLabels"] == labels
+    [port] = container["ports"]
+    assert monitor["podMetricsEndpoints"][0]["port"] == port["name"]
+    assert port["containerPort"] == chosen.listen[1]

@@ -80,7 +80,7 @@ class Prometheus(Server):
             raise ValueError(f"{parameters}: {error.read().decode()}") from None
         return json.loads(answer)["data"]
 
-    def query(self, expression: str) -> list[tuple[dict[str, str], float]]:
-        """The labels and the present value of each series in a PromQL expression."""
-        result = self.api("query", query=expression)["result"]
+    def query(self, expression: str, time: str = "") -> list[tuple[dict[str, str], float]]:
+        """The labels and the value of each series in a PromQL expression, by default now."""
+        result = self.api("query", query=expression, time=time)["result"]
         return [(series["metric"], float(series["value"][1])) for series in result]
