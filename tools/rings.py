@@ -46,8 +46,8 @@ def sample(pid: int, tid: int, time: int, values: Sequence[int] = ()) -> bytes:
     return record(Record.SAMPLE, pair(pid, tid), time, *values)
 
 
-def switch(pid: int, tid: int, time: int, out: bool) -> bytes:
-    misc = abi.MISC_SWITCH_OUT if out else 0
+def switch(pid: int, tid: int, time: int, out: bool, preempted: bool = False) -> bytes:
+    misc = abi.MISC_SWITCH_OUT * out | abi.MISC_SWITCH_OUT_PREEMPT * preempted
     return record(Record.SWITCH_CPU_WIDE, 0, pair(pid, tid), time, misc=misc)
 
 

@@ -64,6 +64,7 @@ class Sampling:
             _scales(self.forecasters),
             _scales(self.cpu_forecasters),
             self.cpu_forecasters[0].horizon if self.cpus else 0,
+            ahead=first.ahead,
         )
 
 
@@ -115,6 +116,7 @@ def open_sampling(
                 horizon=settings.horizon if batch is source.batch else settings.cpu_horizon,
                 budget=settings.predictor_memory << 20,
                 top_hz=source.top_hz,
+                ahead=settings.ahead,
                 profiles=profiles if batch is source.batch else None,
             )
 

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import signal
 import subprocess
 import sys
 import time
@@ -34,6 +33,18 @@ def recorded(path, event):
     return totals
 
 
+def settle(running):
+    """Wait until the daemon has closed every sample that is open now, which takes it 100 ms."""
+
+    def ticks(scrape):
+        return scrape.total("phased_ticks_total")
+
+    # A page may be a second old, so only the next one is sure to be from now or later.
+    stale = ticks(running.scrape())
+    fresh = ticks(running.scrape_until(lambda s: ticks(s) > stale))
+    running.scrape_until(lambda s: ticks(s) > fresh)
+
+
 def stolen_ns():
     """Time that the hypervisor kept, which perf's clocks include and the scheduler's do not."""
     ticks = int(Path("/proc/stat").read_text().split()[8])
@@ -47,9 +58,9 @@ def test_cpu_time_agrees_with_the_scheduler_s(daemon, load, target, metric, tmp_
     stolen = stolen_ns()
     work = load("after", 200, "busy", 1, "duty", 60)
     wait_for(lambda: sorted(work.cpu_ns().values())[1] > 1e9)
-    work.process.send_signal(signal.SIGSTOP)
-    time.sleep(0.5)
+    work.freeze()
     stolen = stolen_ns() - stolen
+    settle(running)
     assert running.stop() == 0
     counted = recorded(tmp_path / "r", CPU_TIME)
     expected = {tid: ns for tid, ns in work.cpu_ns().items() if tid != work.pid}
@@ -70,7 +81,7 @@ def test_counts_agree_with_the_kernel_s(daemon, target, tmp_path):
     """
     pid = os.posix_spawn(sys.executable, [sys.executable, "-Sc", script], {})
     faults = os.wait4(pid, 0)[2].ru_minflt
-    time.sleep(0.3)
+    settle(running)
     running.stop()
     assert faults > 200_000
     assert recorded(tmp_path / "r", "page-faults")[pid] == pytest.approx(faults, rel=0.02)
@@ -86,7 +97,7 @@ def test_hardware_counts_agree_with_perf_stat(daemon, program, target, tmp_path)
     script = "import os, time; print(os.getpid()); time.sleep(0.2); sum(range(200_000_000))"
     perf = [program("perf"), "stat", "-x,", "-e", "instructions,cycles", "--no-scale"]
     done = subprocess.run([*perf, sys.executable, "-Sc", script], capture_output=True, text=True)
-    time.sleep(0.3)
+    settle(running)
     running.stop()
     lines = [line.split(",") for line in done.stderr.splitlines()]
     for event in ("instructions", "cycles"):
@@ -100,8 +111,7 @@ def test_hardware_counts_agree_with_perf_stat(daemon, program, target, tmp_path)
 def test_short_lived_threads_are_seen_by_name(stream, load, target):
     seen = stream(*target)
     tids = load("after", 100, "brief", 50, wait=False).ready()
-    seen.wait(pid=seen.daemon.pid)
-    time.sleep(0.2)
+    seen.wait(3, pid=load("busy", 1).pid)  # messages come in order
     missed = set(tids) - {row["tid"] for row in seen.rows(comm="brief")}
     # The per-thread sampler has to get a CPU, and attach, within a thread's 20 ms.
     assert len(missed) <= (5 if "per-thread" in target else 0)
@@ -151,9 +161,9 @@ def test_a_command_keeps_its_environment_limits_and_exit_status(daemon, monkeypa
 
 
 def test_a_command_does_not_start_if_the_daemon_cannot(daemon, tmp_path):
-    running = daemon("--metric", "a/b", "--", "touch", tmp_path / "ran", wait=False)
+    running = daemon("--metric", "a/b", "--", "touch", tmp_path / "ran", stdout=subprocess.PIPE, wait=False)
+    running.process.communicate(timeout=30)  # until the held command has closed the pipe too
     assert running.wait() == 1
-    time.sleep(0.2)
     assert not (tmp_path / "ran").exists()
 
 
@@ -198,11 +208,11 @@ def test_a_mistake_gets_one_message(daemon, arguments, message):
 
 def test_an_idle_daemon_ticks_slowly_and_sleepers_cost_nothing(daemon, load, sampler):
     running = daemon(*sampler, "--pid", load("sleep", 200).pid)
-    time.sleep(1)
-    first = running.scrape().total("phased_ticks_total")
-    time.sleep(2)
-    scrape = running.scrape()
-    assert 0 < scrape.total("phased_ticks_total") - first < 50
+    settle(running)
+    began, first = time.monotonic(), running.scrape().total("phased_ticks_total")
+    scrape = running.scrape_until(lambda s: s.total("phased_ticks_total") > first)
+    oldest = 1  # second, that the first page can have been
+    assert scrape.total("phased_ticks_total") - first < 20 * (time.monotonic() - began + oldest)
     assert scrape.total("phased_samples_total") == scrape.total("phased_threads") == 0
 
 

@@ -86,3 +86,13 @@ def test_a_pipe_that_goes_wrong_is_an_error(piped, tail, words):
     pipe.write(tail)
     pipe.close()
     assert (seen.daemon.wait(), words in seen.daemon.stderr) == (1, True)
+
+
+def test_a_process_moves_to_the_group_of_its_class(daemon, load):
+    running = daemon("--pid", load("name", "spinner", "busy", 1).pid, "--group-by", "class")
+
+    def classes(scrape, series):
+        return {one.labels["class"] for one in scrape.select(series, comm="spinner")} - {"unknown"}
+
+    scrape = running.scrape_until(lambda s: classes(s, "phased_run_seconds_total"), timeout=90)
+    assert classes(scrape, "phased_run_seconds_total") == classes(scrape, "phased_workload_class")

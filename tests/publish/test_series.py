@@ -2,6 +2,7 @@ import asyncio
 import random
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import pytest
 from phased.batch import CPU_TIME, WALL_TIME, Batch, Thread
 from phased.daemon import health
 from phased.forecast.forecaster import Forecaster
-from phased.forecast.metrics import parse_metric
+from phased.forecast.metrics import METRICS, parse_metric
 from phased.publish.exposition import Page
 from phased.publish.grouping import grouping
 from phased.publish.messages import Workload
@@ -55,8 +56,9 @@ class Exporter:
             stage()
         self.series.review()
 
-    def scrape(self):
-        return Scrape(asyncio.run(Page(self.series.collect).get()).decode())
+    def scrape(self, buckets=False):
+        lines = asyncio.run(Page(self.series.collect).get()).decode().splitlines(keepends=True)
+        return Scrape("".join(line for line in lines if buckets or "_bucket" not in line))
 
 
 @pytest.fixture
@@ -75,7 +77,7 @@ def test_the_whole_page():
     assert [
         line
         for line in lines
-        if line[0] != "#" and "_bucket" not in line and not line.endswith(" 0.0")
+        if line[0] != "#" and not line.endswith(" 0.0")
     ] == [
         'phased_observed{A,metric="ipc",unit="a.service"} 2.5',
         'phased_forecast{A,metric="ipc",predictor="last",unit="a.service"} 2.5',
@@ -171,7 +173,7 @@ def test_a_page_is_rendered_while_long_ticks_follow_one_another():
             await asyncio.sleep(0)
 
     asyncio.run(scrape())
-    assert ticks < 40, "one for each slice of 1,800 series would be 75"
+    assert ticks < 40, "one for each stretch of 0.2 ms would be far more"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -223,3 +225,49 @@ def test_hidden_names_are_in_no_series():
     scrape = exporter.scrape()
     assert "secret" not in scrape.text + classes_page(["secret"], hide_names=True).text
     assert scrape.value("phased_samples_total", comm="hidden", unit="a.service") == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_histogram_holds_every_sample(seed):
+    rng, exporter = random.Random(seed), Exporter()
+    values = [rng.choice([0, 5, 7, rng.uniform(0, 6)]) for _ in range(200)]
+    exporter.tick(*(("p", value, 10) for value in [*values, float("nan")]))
+    scrape = exporter.scrape(buckets=True)
+    buckets = {float(s.labels["le"]): s.value for s in scrape.select("phased_value_bucket")}
+    assert len(buckets) == 17
+    assert buckets == {bound: sum(value <= bound for value in values) for bound in buckets}
+    assert scrape.value("phased_value_sum") == pytest.approx(sum(values))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_buckets_rise_whatever_the_top(seed):
+    rng = random.Random(seed)
+    for metric in METRICS.values():
+        for _ in range(200):
+            bounds = replace(metric, maximum=10 ** rng.uniform(-9, 9)).bounds
+            assert bounds == sorted(set(bounds))
+
+
+def test_a_pod_gets_its_name_once_the_kubelet_has_linked_its_log(tmp_path):
+    pods, container = Pods(tmp_path), "c0ffee" * 10 + "abcd"
+    groups = grouping("pod", pods, str)
+    thread = Thread(1, 1, "p", "p", f"/kubepods/burstable/pod1/{container}")
+    assert not pods.review()
+    assert groups.key(thread, False) == ("p", "", "", "")
+    (tmp_path / "stray.txt").touch()
+    (tmp_path / f"web-5d9-x_shop_side-car-{container[:40]}.log").touch()  # cut at 255 bytes
+    assert pods.review()
+    assert groups.key(thread, False) == ("p", "shop", "web-5d9-x", "side-car")
+
+
+def test_a_missing_folder_of_logs_is_said_once(caplog):
+    pods = Pods(Path("/nonexistent"))
+    assert not (pods.read() or pods.read())
+    assert caplog.text.count("container_logs") == 1
+
+
+@pytest.mark.parametrize("group_by", ["program", "class"])
+def test_hidden_names_hide_programs_and_classes(group_by):
+    thread = Thread(1, 1, "a", "a", "", "python3 a@b.py@0#0123456789abcdef")
+    assert set(by(group_by).key(thread, True)) == {"hidden"}
+    assert by("program").key(thread, False) == ("a", "python3 a@b.py", "012345")

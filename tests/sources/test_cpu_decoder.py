@@ -22,6 +22,7 @@ from phased.sources.windows import Windows
 from tools import rings
 
 MS = 1_000_000
+AHEAD = 1000_000 * MS  # of the real clock, by which readings of schedstat are timed
 BASIC = Counters(("instructions", "cycles"))
 
 
@@ -50,11 +51,11 @@ class Core:
         self.cycles += ns * counting
         self.instructions += ns * ipc * counting
 
-    def leave(self, tid, pid=None, sampled=True):
+    def leave(self, tid, pid=None, sampled=True, preempted=False):
         self.switches += sampled
         if sampled:
             self.ring.write(rings.sample(pid or tid, tid, self.time, self.reading()))
-        self.ring.write(rings.switch(pid or tid, tid, self.time, out=True))
+        self.ring.write(rings.switch(pid or tid, tid, self.time, out=True, preempted=preempted))
 
     def run(self, tid, ns, ipc=1, counting=True, pid=None):
         self.enter(tid, pid)
@@ -414,3 +415,41 @@ def test_pid_2_is_an_ordinary_parent_in_a_container(machine):
     m.cores[0].name(7, b"cc", executed=True)
     m.cores[0].run(7, 10 * MS)
     assert [thread.comm for thread, *_ in m.flush()] == ["cc"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_preempted_thread_waits_until_it_runs_again_on_any_cpu(machine, seed):
+    rng, m = random.Random(seed), machine(cpus=2)
+    clock, left = m.start + AHEAD, {}
+    expected, seen = Counter(), Counter()
+    for step in range(600):
+        core, tid, preempted = rng.choice(m.cores), rng.randrange(1, 6), rng.random() < 0.5
+        core.run(0, clock - core.time + 1000)
+        if tid in left:
+            since, was_preempted = left[tid]
+            expected[tid, "wait"] += (core.time - since) * was_preempted
+            expected[tid, "wakeups"] += not was_preempted
+        core.enter(tid)
+        core.spend(rng.randrange(1, 3 * MS))
+        core.leave(tid, preempted=preempted and step < 500)
+        left[tid], clock = (core.time, preempted and step < 500), core.time
+        if rng.random() < 0.2 or step == 599:
+            for row, (thread, *_) in enumerate(m.flush(200 * MS * (step == 599))):
+                seen[thread.tid, "wait"] += m.batch.wait_ns[row]
+                seen[thread.tid, "wakeups"] += m.batch.wakeups[row]
+    assert seen == expected
+
+
+def test_lost_records_are_not_taken_for_waiting(machine):
+    m = machine()
+    core = m.cores[0]
+    core.run(0, AHEAD)
+    core.enter(7)
+    core.spend(MS)
+    core.leave(7, preempted=True)
+    core.spend(50 * MS)
+    core.ring.write(rings.lost(9, core.time))
+    core.run(0, 1000)
+    core.run(7, MS)
+    assert len(m.flush(200 * MS)) == 1
+    assert m.batch.wait_ns[0] == 0

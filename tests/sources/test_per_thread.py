@@ -1,11 +1,12 @@
 import asyncio
 import contextlib
 import subprocess
-import time
+from pathlib import Path
 
 from phased.perf.probe import choose_counters
 from phased.sources.names import Names
 from phased.sources.per_thread import PerThread
+from tools.machines import wait_for
 
 
 def test_an_exec_just_before_the_ring_is_registered_is_not_missed(cleanup):
@@ -19,15 +20,15 @@ def test_an_exec_just_before_the_ring_is_registered_is_not_missed(cleanup):
 
         def late(*arguments):
             shell.stdin.close()
-            time.sleep(0.3)
+            wait_for(lambda: Path(f"/proc/{shell.pid}/comm").read_text() == "awk\n", "the exec")
             register(*arguments)
 
         loop.add_reader = late
         source = PerThread(loop, choose_counters(), Names(), 16, [shell.pid])
         with contextlib.closing(source):
-            for _ in range(20):
-                await asyncio.sleep(0.01)
-                source.poll()
-            return [thread.comm for thread in source.batch.threads.values()]
+            while "awk" not in (found := [one.comm for one in source.batch.threads.values()]):
+                await asyncio.sleep(source.poll() / 1e9)
+            return found
 
-    assert asyncio.run(names())[-1] == "awk"
+    # Ten seconds on, /proc would give the name even if the record had been missed.
+    assert asyncio.run(asyncio.wait_for(names(), 8))[-1] == "awk"
