@@ -25,6 +25,7 @@ NAMING = ("comm", "unit", "program", "digest", "class", "namespace", "pod", "con
 GROUP = ", ".join(["instance", *NAMING])
 SERVICE = "{{service}} on {{instance}}"
 RUN, WAIT = "phased_run_seconds_total", "phased_wait_seconds_total"
+WAKEUPS, SAMPLES = "phased_wakeups_total", "phased_samples_total"
 NO_DRIFT = "A service needs four busy minutes before it has a usual range"
 HEADLINE = "and on (instance, predictor) phased_build_info"
 
@@ -44,9 +45,10 @@ def named(expression: str) -> str:
     return f'label_join({expression}, "service", " ", {sources})'
 
 
-def leading(expression: str, by: str = RUN) -> str:
+def leading(expression: str, by: str = SAMPLES) -> str:
     """`expression` for the five groups with the most of `by`, the same all along the time axis."""
-    total = f"increase({by}{{{CHOSEN}}}[$__range] @ end())"
+    labels = PROCESS if by == SAMPLES else CHOSEN
+    total = f"increase({by}{{{labels}}}[$__range] @ end())"
     return named(f"({expression}) and on ({GROUP}) topk(5, {total})")
 
 
@@ -196,7 +198,7 @@ def neighbours() -> list[Any]:
 def changes() -> list[Any]:
     drift = f"phased_drift_ratio{{{CHOSEN}}}"
     largest = f"topk(10, max_over_time(abs({drift})[$__range:] @ end()))"
-    wakeups = each("phased_wakeups_total")
+    wakeups = each(WAKEUPS)
     return [
         graph(
             "Drift from the usual",
@@ -212,14 +214,14 @@ def changes() -> list[Any]:
         .no_value(NO_DRIFT),
         graph(
             "Wake-ups a second",
-            "A measure of traffic, for the five busiest groups.",
-            {SERVICE: leading(wakeups)},
+            "A measure of traffic, for the five groups that wake most.",
+            {SERVICE: leading(wakeups, WAKEUPS)},
             span=12,
         ),
         graph(
             "CPU time for each wake-up",
             "A measure of what a request costs, which needs no hardware counters.",
-            {SERVICE: leading(f"{each(RUN)} / ({wakeups} > 0)")},
+            {SERVICE: leading(f"{each(RUN)} / ({wakeups} > 0)", WAKEUPS)},
             "s",
             span=12,
         ),
@@ -235,7 +237,7 @@ def summary() -> list[Any]:
         number(
             "Forecasts a second",
             "About 100 for each busy thread.",
-            rate("phased_samples_total", PROCESS, by=""),
+            rate(SAMPLES, PROCESS, by=""),
         ),
         number(
             "Error against last value",

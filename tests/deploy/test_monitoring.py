@@ -100,7 +100,17 @@ def stage(data, tmp_path_factory):
         pipe = stack.enter_context(os.fdopen(os.open(folder / "pipe", os.O_RDWR), "wb", 0))
         pipe.write(encode_header(("instructions", "cycles", "cache-misses")))
         options = "--speed 0 --metric ipc --metric mpki --metric stall --predictor last"
-        replay = Daemon("--replay", folder / "pipe", "--container-logs", node.logs, *options.split(), "--predictors", "last", "--group-by", "pod")
+        replay = Daemon(
+            "--replay",
+            folder / "pipe",
+            "--container-logs",
+            node.logs,
+            *options.split(),
+            "--predictors",
+            "last",
+            "--group-by",
+            "pod",
+        )
         broker = stack.enter_context(Mosquitto())
         watched = ["--pid", os.getpid(), "--exclude", "prometheus", "--group-by", "program"]
         live = Daemon(*watched, "--mqtt", broker.url)
@@ -110,7 +120,11 @@ def stage(data, tmp_path_factory):
 
         for name in ("billing.py", "search.py"):
             (folder / name).write_text(SCRIPT)
-        for words in (["billing.py", "--token", "secret"], ["search.py"], ["-Sc", f"{SCRIPT}#secret"]):
+        for words in (
+            ["billing.py", "--token", "secret"],
+            ["search.py"],
+            ["-Sc", f"{SCRIPT}#secret"],
+        ):
             python = subprocess.Popen([sys.executable, *words], cwd=folder)
             stack.enter_context(python)
             stack.callback(python.kill)
@@ -166,7 +180,9 @@ def test_which_service_is_memory_bound(server, stage):
 def test_is_a_neighbour_taking_my_cpu(server):
     server.until(lambda: "web" in fired(server, "PhasedServiceWaitsForCpu", "live"), timeout=60)
     [(_, waiting)] = server.panel("Time spent waiting for a CPU", process="web")
-    [(_, used)], [(_, wanted)] = (server.panel("CPU used and wanted", q, process="web") for q in "AB")
+    [(_, used)], [(_, wanted)] = (
+        server.panel("CPU used and wanted", q, process="web") for q in "AB"
+    )
     assert waiting > 0.25
     assert wanted == pytest.approx(used / (1 - waiting), rel=0.1)
     beside = by("neighbour", server.panel("Who ran on the same CPUs", process="web"))
@@ -177,7 +193,9 @@ def test_is_a_neighbour_lowering_my_ipc(server):
     assert fired(server, "PhasedServiceIpcLow", "node") == {"canneal"}
     shares = by("comm", server.panel("IPC as a share of the usual"))
     assert shares["canneal"] == pytest.approx(0.14 / 0.25, rel=0.05)
-    beside = by("neighbour", server.panel("Who ran on the same CPUs", host="node", process="canneal"))
+    beside = by(
+        "neighbour", server.panel("Who ran on the same CPUs", host="node", process="canneal")
+    )
     assert beside == {"batch prod batch-0 main-app": pytest.approx(0.5, abs=0.05)}
 
 
@@ -194,7 +212,9 @@ def test_what_changed_after_the_deploy(server, stage):
 
 
 @pytest.mark.alone
-def test_a_dearer_request_fires_without_a_pmu_and_more_requests_do_not(daemon, cleanup, whole_machine):
+def test_a_dearer_request_fires_without_a_pmu_and_more_requests_do_not(
+    daemon, cleanup, whole_machine
+):
     """A window of three minutes is scaled to three seconds."""
     loads = [Load("name", name, "serve", "200:200") for name in ("popular", "deployed")]
     popular, deployed = map(cleanup.enter_context, loads)
@@ -205,7 +225,9 @@ def test_a_dearer_request_fires_without_a_pmu_and_more_requests_do_not(daemon, c
     popular.process.send_signal(signal.SIGUSR1)
     deployed.process.send_signal(signal.SIGUSR2)
     dearer = 'phased_recent_value{comm="deployed"} / phased_usual_value > 2.5'
-    server.until(lambda: server.query(dearer) and server.firing("PhasedServiceChanged"), "the alert")
+    server.until(
+        lambda: server.query(dearer) and server.firing("PhasedServiceChanged"), "the alert"
+    )
     assert {one["comm"] for one in server.firing("PhasedServiceChanged")} == {"deployed"}
     traffic = by("comm", server.panel("Wake-ups a second", __rate_interval="3s"))
     assert traffic["popular"] > 2 * traffic["deployed"]
@@ -254,7 +276,7 @@ def test_each_menu_offers_what_there_is(server):
 
 @pytest.mark.parametrize("name", QUERIES, ids=" ".join)
 def test_a_panel_shows_data_for_the_chosen_host_only(server, name):
-    answer = server.until(lambda: server.panel(*name, metric="ipc"), "data", timeout=60)
+    answer = server.until(lambda: server.panel(*name, metric="ipc"), "data")
     for labels, value in answer:
         assert math.isfinite(value)
         assert set(re.findall(r"\{\{(\w+)\}\}", QUERIES[name]["legendFormat"])) <= set(labels)

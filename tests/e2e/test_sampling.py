@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+import textwrap
 import time
 from collections import Counter
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 from phased.batch import CPU_TIME
+from phased.errors import PhasedError
 from phased.perf import probe
 from phased.traces.counters import stream_counters
 from tools import loads
@@ -33,16 +35,18 @@ def recorded(path, event):
     return totals
 
 
-def settle(running):
-    """Wait until the daemon has closed every sample that is open now, which takes it 100 ms."""
+def so_far(path, event):
+    """The same while it is being written."""
+    try:
+        return recorded(path, event)
+    except PhasedError:  # it has no samples yet
+        return Counter()
 
-    def ticks(scrape):
-        return scrape.total("phased_ticks_total")
 
-    # A page may be a second old, so only the next one is sure to be from now or later.
-    stale = ticks(running.scrape())
-    fresh = ticks(running.scrape_until(lambda s: ticks(s) > stale))
-    running.scrape_until(lambda s: ticks(s) > fresh)
+def gated(script):
+    """A Python command that keeps just busy enough to be seen, until its input has ended."""
+    wait = "import select\nwhile not select.select([0], [], [], 0.005)[0]: pass\n"
+    return [sys.executable, "-Sc", wait + textwrap.dedent(script)]
 
 
 def stolen_ns():
@@ -60,10 +64,11 @@ def test_cpu_time_agrees_with_the_scheduler_s(daemon, load, target, metric, tmp_
     wait_for(lambda: sorted(work.cpu_ns().values())[1] > 1e9)
     work.freeze()
     stolen = stolen_ns() - stolen
-    settle(running)
+    expected = {tid: ns for tid, ns in work.cpu_ns().items() if tid != work.pid}
+    least = Counter({tid: 0.98 * ns for tid, ns in expected.items()})
+    wait_for(lambda: so_far(tmp_path / "r", CPU_TIME) >= least, "the last samples")
     assert running.stop() == 0
     counted = recorded(tmp_path / "r", CPU_TIME)
-    expected = {tid: ns for tid, ns in work.cpu_ns().items() if tid != work.pid}
     assert len(expected) == 2
     for tid, ns in expected.items():
         assert -0.02 * ns <= counted[tid] - ns <= 0.02 * ns + stolen
@@ -72,16 +77,18 @@ def test_cpu_time_agrees_with_the_scheduler_s(daemon, load, target, metric, tmp_
 @pytest.mark.alone
 def test_counts_agree_with_the_kernel_s(daemon, target, tmp_path):
     running = daemon(*target, "--metric", "page-faults/task-clock", "--record", tmp_path / "r")
-    script = """if True:
-        import mmap, time
-        time.sleep(0.2)
+    script = """
+        import mmap
         for _ in range(200):
             with mmap.mmap(-1, 1000 * mmap.PAGESIZE) as memory:
                 memory[:: mmap.PAGESIZE] = bytes(1000)
     """
-    pid = os.posix_spawn(sys.executable, [sys.executable, "-Sc", script], {})
-    faults = os.wait4(pid, 0)[2].ru_minflt
-    settle(running)
+    with subprocess.Popen(gated(script), stdin=subprocess.PIPE) as process:
+        pid = process.pid
+        wait_for(lambda: so_far(tmp_path / "r", CPU_TIME)[pid], "its first sample")
+        process.stdin.close()
+        faults = os.wait4(pid, 0)[2].ru_minflt
+    wait_for(lambda: so_far(tmp_path / "r", "page-faults")[pid] > 0.98 * faults, "its last")
     running.stop()
     assert faults > 200_000
     assert recorded(tmp_path / "r", "page-faults")[pid] == pytest.approx(faults, rel=0.02)
@@ -94,10 +101,11 @@ def test_hardware_counts_agree_with_perf_stat(daemon, program, target, tmp_path)
     if counters.no_pmu:
         pytest.skip(counters.no_pmu)
     running = daemon(*target, "--record", tmp_path / "r")
-    script = "import os, time; print(os.getpid()); time.sleep(0.2); sum(range(200_000_000))"
+    script = "import os; print(os.getpid()); sum(range(200_000_000))"
     perf = [program("perf"), "stat", "-x,", "-e", "instructions,cycles", "--no-scale"]
     done = subprocess.run([*perf, sys.executable, "-Sc", script], capture_output=True, text=True)
-    settle(running)
+    with subprocess.Popen(gated(""), stdin=subprocess.PIPE) as later:  # samples come in order
+        wait_for(lambda: so_far(tmp_path / "r", CPU_TIME)[later.pid], "the last samples")
     running.stop()
     lines = [line.split(",") for line in done.stderr.splitlines()]
     for event in ("instructions", "cycles"):
@@ -128,22 +136,23 @@ def test_a_thread_that_was_running_before_the_start_is_seen(stream, load, target
 
 def test_children_are_followed_through_exec_and_strangers_are_not(stream, load, sampler):
     load("name", "stranger", "busy", 1)
-    script = f"sleep 0.2; (sh -c '{loads.executable()} name deep busy 1'; true) & wait"
+    script = f"(sh -c '{loads.executable()} name deep busy 1'; true) & wait"
     seen = stream(*sampler, "--", "sh", "-c", script)
     seen.wait(10, comm="deep")
-    assert {row["comm"] for row in seen.rows()} <= {"sh", "sleep", "load", "deep"}
+    assert {row["comm"] for row in seen.rows()} <= {"sh", "load", "deep"}
 
 
 def test_exec_starts_a_thread_afresh(stream, target):
     seen = stream(*target)
-    script = """if True:
-        import os, threading, time
-        time.sleep(0.2)
+    script = """
+        import os, threading
         sum(range(5_000_000))
         count = "i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done"
         threading.Thread(target=os.execv, args=("/bin/sh", ["sh", "-c", count])).start()
     """
-    with subprocess.Popen([sys.executable, "-Sc", script]) as process:
+    with subprocess.Popen(gated(script), stdin=subprocess.PIPE) as process:
+        seen.wait(pid=process.pid)
+        process.stdin.close()
         seen.wait(5, pid=process.pid, comm="sh")
     rows = seen.rows(pid=process.pid, comm="sh")
     assert {row["tid"] for row in rows} == {process.pid}
@@ -161,7 +170,9 @@ def test_a_command_keeps_its_environment_limits_and_exit_status(daemon, monkeypa
 
 
 def test_a_command_does_not_start_if_the_daemon_cannot(daemon, tmp_path):
-    running = daemon("--metric", "a/b", "--", "touch", tmp_path / "ran", stdout=subprocess.PIPE, wait=False)
+    running = daemon(
+        "--metric", "a/b", "--", "touch", tmp_path / "ran", stdout=subprocess.PIPE, wait=False
+    )
     running.process.communicate(timeout=30)  # until the held command has closed the pipe too
     assert running.wait() == 1
     assert not (tmp_path / "ran").exists()
@@ -208,11 +219,12 @@ def test_a_mistake_gets_one_message(daemon, arguments, message):
 
 def test_an_idle_daemon_ticks_slowly_and_sleepers_cost_nothing(daemon, load, sampler):
     running = daemon(*sampler, "--pid", load("sleep", 200).pid)
-    settle(running)
-    began, first = time.monotonic(), running.scrape().total("phased_ticks_total")
-    scrape = running.scrape_until(lambda s: s.total("phased_ticks_total") > first)
-    oldest = 1  # second, that the first page can have been
-    assert scrape.total("phased_ticks_total") - first < 20 * (time.monotonic() - began + oldest)
+    pages = [running.scrape()]  # each is renewed after a second, and the first ticks are fast
+    for _ in range(2):
+        began, ticks = time.monotonic(), pages[-1].total("phased_ticks_total")
+        pages.append(running.scrape_until(lambda s, n=ticks: s.total("phased_ticks_total") > n))
+    scrape = pages[-1]
+    assert scrape.total("phased_ticks_total") - ticks < 25 * max(time.monotonic() - began, 1)
     assert scrape.total("phased_samples_total") == scrape.total("phased_threads") == 0
 
 

@@ -74,11 +74,7 @@ def test_the_whole_page():
     for ipc in (1, 3, float("nan"), 2.5):
         exporter.tick((thread, ipc, 10))
     lines = exporter.scrape().text.replace('comm="a\\"\\\\\\\\n\\\\x1b"', "A").splitlines()
-    assert [
-        line
-        for line in lines
-        if line[0] != "#" and not line.endswith(" 0.0")
-    ] == [
+    assert [line for line in lines if line[0] != "#" and not line.endswith(" 0.0")] == [
         'phased_observed{A,metric="ipc",unit="a.service"} 2.5',
         'phased_forecast{A,metric="ipc",predictor="last",unit="a.service"} 2.5',
         'phased_forecast_phase{A,metric="ipc",predictor="last",unit="a.service"} 10.0',
@@ -262,7 +258,7 @@ def test_a_pod_gets_its_name_once_the_kubelet_has_linked_its_log(tmp_path):
 
 def test_a_missing_folder_of_logs_is_said_once(caplog):
     pods = Pods(Path("/nonexistent"))
-    assert not (pods.read() or pods.read())
+    assert [pods.read(), pods.read()] == [False, False]
     assert caplog.text.count("container_logs") == 1
 
 

@@ -38,11 +38,14 @@ class Monitoring(Prometheus):
         rules = re.sub(r"(\[|for: )(\d+)m\b", lambda m: f"{m[1]}{2 * int(m[2])}s", rules)
         (self.folder / "rules.yml").write_text(rules)
         listed = [
-            {"targets": [f"{LOOPBACK}:{port}"], "labels": labels} for port, labels in targets.items()
+            {"targets": [f"{LOOPBACK}:{port}"], "labels": labels}
+            for port, labels in targets.items()
         ]
         (self.folder / "targets.yml").write_text(json.dumps(listed))
 
-    def panel(self, title: str, query: str = "A", time: str = "", **menus: str) -> list[tuple[dict[str, str], float]]:
+    def panel(
+        self, title: str, query: str = "A", time: str = "", **menus: str
+    ) -> list[tuple[dict[str, str], float]]:
         """What the panel shows at that Unix time, or at present, in its order."""
         return self.query(fill(QUERIES[title, query]["expr"], MENUS | menus), time)
 
