@@ -9,8 +9,10 @@ from phased.publish.messages import (
     CpuForecast,
     CpuForecasts,
     Forecasts,
+    NextMove,
     Status,
     ThreadForecast,
+    Unclassified,
     Workload,
 )
 
@@ -25,8 +27,10 @@ __all__ = [
     "Ended",
     "Event",
     "Forecasts",
+    "NextMove",
     "Rejected",
     "Status",
     "ThreadForecast",
+    "Unclassified",
     "Workload",
 ]

@@ -60,7 +60,7 @@ class Client:
         self._metrics = [metrics] if isinstance(metrics, str) else list(metrics)
         self._table = ForecastTable(max_age)
         self.hosts, self.classes = self._table.hosts, self._table.classes
-        self.code_phases = self._table.code_phases
+        self.unclassified, self.code_phases = self._table.unclassified, self._table.code_phases
         self._link = Subscription(broker, discover, self._receive, self._lose, self._fail)
         self._events: deque[Event] = deque()
         self._news = asyncio.Event()

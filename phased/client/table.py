@@ -19,11 +19,12 @@ from phased.publish.messages import (
     Forecasts,
     Status,
     ThreadForecast,
+    Unclassified,
     Workload,
 )
 from phased.publish.topics import canonical, cpu_topic, forecast_topic, status_topic
 
-MAX_HOSTS, MAX_CLASSES, MAX_CODE_PHASES, MAX_ROWS = 10_000, 4096, 4096, 262_144
+MAX_HOSTS, MAX_CLASSES, MAX_ROWS = 10_000, 4096, 262_144
 _LONGEST_PACE_NS = 100_000_000  # assumed of a sample that does not say when the next is due
 _GRACE_SECONDS = 0.1  # for an overdue sample: an idle daemon ticks every 85 ms
 _SWEEP_SECONDS = 1
@@ -88,6 +89,7 @@ class ForecastTable:
         self._prefix = ""  # of that host's topics
         self.hosts: dict[str, Status] = {}
         self.classes: dict[int, Workload] = {}  # by pid
+        self.unclassified: dict[int, Unclassified] = {}  # by pid
         self.code_phases: dict[int, CodePhase] = {}  # by tid
         self._max_age_ns = math.inf if max_age is None else max_age * 1e9
         self._clock, self._unix_ns = clock, unix_ns
@@ -104,7 +106,7 @@ class ForecastTable:
         """Start afresh, from what is known of that host."""
         self.host = host
         self._prefix = canonical(f"phased/{host}/")
-        self.classes.clear()
+        self._take_summary(Classes(VERSION, []))
         self._reset(self.hosts.get(host or ""))
 
     def is_stale(self, message: Forecasts | CpuForecasts) -> bool:
@@ -121,17 +123,20 @@ class ForecastTable:
                 return self._take_cpus(topic, _decode(payload, CpuForecasts))
             if kind == "code_phase":
                 return [self._take_code_phase(_decode(payload, CodePhase))]
-            if kind in ("classes", "workload"):
-                return list(self._take_classes(kind, payload))
-            if topic.endswith("/status"):
+            if kind == "workload":
+                return [self._take_class(_decode(payload, Workload))]
+            if kind == "classes":
+                self._take_summary(_decode(payload, Classes))
+            elif topic.endswith("/status"):
                 return list(self._take_status(topic, payload))
         except _Unusable as reason:
             return [Rejected(str(reason))] if followed or not self.host else []
-        return []  # still on its way when another host was chosen
+        return []  # also for what was on its way when another host was chosen
 
     def _reset(self, status: Status | None) -> None:
         online = status if status and status.state == "online" else None
-        self.code_phases.clear()
+        if not online:
+            self.code_phases.clear()
         self._threads = {metric: _Rows() for metric in online.metrics} if online else {}
         self._cpus = {metric: _Rows() for metric in online.cpu_metrics} if online else {}
 
@@ -199,30 +204,35 @@ class ForecastTable:
             raise _Unusable("a forecast is out of range")
 
     def _take_code_phase(self, change: CodePhase) -> CodePhase:
-        self.code_phases.pop(change.tid, None)
-        if change.code_phase is not None:
-            self.code_phases[change.tid] = change
-        if len(self.code_phases) > MAX_CODE_PHASES:
-            del self.code_phases[next(iter(self.code_phases))]
+        _keep(self.code_phases, change.tid, change)
+        if change.code_phase is None:
+            del self.code_phases[change.tid]
         return change
 
-    def _take_classes(self, kind: str, payload: bytes) -> Iterator[Workload]:
-        if kind == "classes":
-            changes = _decode(payload, Classes).processes[-MAX_CLASSES:]
-            self.classes.clear()
-            self.classes.update((found.pid, found) for found in changes)
-        elif kind == "workload":
-            change = _decode(payload, Workload)
-            self.classes.pop(change.pid, None)
-            self.classes[change.pid] = change
-            if len(self.classes) > MAX_CLASSES:
-                del self.classes[next(iter(self.classes))]
-            yield change
+    def _take_class(self, change: Workload) -> Workload:
+        self.unclassified.pop(change.pid, None)
+        _keep(self.classes, change.pid, change)
+        return change
+
+    def _take_summary(self, summary: Classes) -> None:
+        for table in (self.classes, self.unclassified, self.code_phases):
+            table.clear()
+        self.classes |= {found.pid: found for found in summary.processes[-MAX_CLASSES:]}
+        self.unclassified |= {found.pid: found for found in summary.unclassified[-MAX_CLASSES:]}
+        self.code_phases |= {found.tid: found for found in summary.code_phases[-MAX_CLASSES:]}
 
 
 def pace_ns(row: ThreadForecast) -> int:
     """From this sample's end to the next one's, at most a second."""
     return min(row.due_ns - row.end_ns, 10**9) if row.due_ns > row.end_ns else _LONGEST_PACE_NS
+
+
+def _keep(table: dict[int, MessageT], key: int, change: MessageT) -> None:
+    """A full table forgets the entry that has been unchanged for longest."""
+    table.pop(key, None)
+    table[key] = change
+    if len(table) > MAX_CLASSES:
+        del table[next(iter(table))]
 
 
 def _decode(payload: bytes, kind: type[MessageT]) -> MessageT:

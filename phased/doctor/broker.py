@@ -19,7 +19,7 @@ import msgspec
 from paho.mqtt.client import MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
-from phased.doctor.findings import Finding
+from phased.doctor.findings import Finding, Verdict
 from phased.errors import PhasedError
 from phased.publish import messages, topics
 from phased.publish.broker import Broker
@@ -92,12 +92,14 @@ class _Probe(Link):
             return [self._blame(error)]
         ended = asyncio.create_task(session.keep_alive())
         findings = list(self._login(session))
-        async for finding in self._rights(session):
-            findings.append(finding)
-        if session.closed and findings[-1].verdict != "warning":
+        rights = await self._rights(session)
+        if session.closed:  # as 3.1.1 lets a broker refuse
             failure = await ended
             cause = f"{failure.cause.removesuffix('.')} when {self._topic} was used."
-            findings[-1] = self._blame(PhasedError(cause, f"{self._grant}. {failure.fix}"))
+            rights = self._blame(PhasedError(cause, f"{self._grant}. {failure.fix}"))
+        findings.append(rights)
+        if rights.verdict == "ok":
+            findings += [finding async for finding in self._delivery(session)]
         await self.disconnect()
         await ended
         return findings
@@ -142,34 +144,33 @@ class _Probe(Link):
                 "Raise the broker's limit (Mosquitto: max_packet_size).",
             )
 
-    async def _rights(self, session: Session) -> AsyncIterator[Finding]:
+    async def _rights(self, session: Session) -> Finding:
         host, grant = self._settings.host, self._grant
         tree = f"phased/{host}/#"
         await self._wait(lambda: len(self._granted) == 2, _PATIENCE_SECONDS)
         code, returned, _ = await self._echo(session)
         if not session.terms.retain:
             await self._wait(lambda: self.state is not None, 1.5 * topics.REPEAT_SECONDS)
-        refused = code.is_failure if code and session.terms.tells_refusals else not returned
+        told = session.terms.tells_refusals
+        refused = code.is_failure if code and told else not returned and all(self._granted)
 
         if session.terms.qos and code is None:
             summary = f"the broker does not acknowledge a message to {self._topic}"
-            yield Finding("failure", summary, f"{grant}, and see its log.")
-        elif refused and self.state == "online":
+            return Finding("failure", summary, f"{grant}, and see its log.")
+        if refused and self.state == "online":
             summary = f"may not publish to {self._topic}, though a daemon named {host} is online"
             fix = f"Fine for watching, or if the ACL lists each topic. Otherwise: {grant}."
-            yield Finding("warning", summary, fix)
-        elif refused and (session.terms.tells_refusals or all(self._granted)):
-            why = code if session.terms.tells_refusals else "a message does not come back"
+            return Finding("warning", summary, fix)
+        if refused:
+            why = f": {code}" if told else ", or may not read it: a message does not come back"
             fix = f"{grant}, or set host to a name that it allows."
-            yield Finding("failure", f"may not publish under {tree}: {why}", fix)
-        elif not returned:
-            summary = f"may publish under {tree}, but not read it, as top and govern must"
-            yield Finding("warning", summary, f"{grant}, or give those another user.")
-        else:
-            known = f"; the daemon's status there is {self.state}" if self.state else ""
-            yield Finding("ok", f"may publish and subscribe under {tree}{known}")
-            async for finding in self._delivery(session):
-                yield finding
+            return Finding("failure", f"may not publish under {tree}{why}", fix)
+        if not (returned and all(self._granted)):
+            what = f"may publish under {tree}, but not read it" if told else f"may not read {tree}"
+            fix = f"{grant}, or give those another user."
+            return Finding("warning", f"{what}, as top and govern must", fix)
+        known = f"; the daemon's status there is {self.state}" if self.state else ""
+        return Finding("ok", f"may publish and subscribe under {tree}{known}")
 
     async def _delivery(self, session: Session) -> AsyncIterator[Finding]:
         for _ in range(_ROUNDS):
@@ -181,15 +182,20 @@ class _Probe(Link):
                 "the broker holds small messages back for longer than a forecast is good for",
                 "Turn off Nagle's algorithm there (Mosquitto: `set_tcp_nodelay true`).",
             )
-        threads = max(_THREADS_A_TICK, os.cpu_count() or 1)
-        size = min(self._tick_bytes(threads), session.terms.room(self._topic))
-        if not (await self._echo(session, size, qos=0)).returned:
-            yield Finding(
-                "warning",
-                f"a message of {size:,} bytes is lost, as a busy tick's would be: the broker has "
-                "a limit that it does not state",
-                "Raise it. In Mosquitto, use max_packet_size in place of message_size_limit.",
-            )
+        sizes: dict[Verdict, tuple[int, str]] = {
+            "failure": (1, "one thread's forecast"),
+            "warning": (max(_THREADS_A_TICK, os.cpu_count() or 1), "a busy tick"),
+        }
+        for verdict, (threads, what) in sizes.items():
+            size = min(self._tick_bytes(threads), session.terms.room(self._topic))
+            if not (await self._echo(session, size, qos=0)).returned:
+                yield Finding(
+                    verdict,
+                    f"a message of {size:,} bytes, as large as {what}, is lost: the broker has a "
+                    "limit that it does not state",
+                    "Raise it. In Mosquitto, use max_packet_size in place of message_size_limit.",
+                )
+                return
 
     def _tick_bytes(self, threads: int) -> int:
         return _ENVELOPE_BYTES + threads * (_THREAD_BYTES + self._settings.ahead * _STEP_BYTES)

@@ -1,7 +1,9 @@
 """Where the MQTT broker is, and how to log in to it."""
 
+import copy
 import os
 from pathlib import Path
+from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from paho.mqtt.client import Client
@@ -46,6 +48,12 @@ class Broker:
     @property
     def has_password(self) -> bool:
         return self._password is not None
+
+    def for_another_client(self) -> Self:
+        """With an id of its own, unless one is set."""
+        other = copy.copy(self)
+        other.client_id = self.client_id if self.id_is_set else client_id.generate()
+        return other
 
     def client(self, protocol: MQTTProtocolVersion) -> Client:
         """A client that is ready for `connect`."""

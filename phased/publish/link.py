@@ -51,7 +51,7 @@ class Link:
     """Subclasses fill in the hooks. `session` is None except while the broker has accepted us."""
 
     def __init__(self, broker: Broker, will: Will | None = None) -> None:
-        self.broker = broker
+        self.broker = broker.for_another_client()
         self.session: Session | None = None
         self.failure: PhasedError | None = None  # why the last attempt or connection ended
         self.tried = asyncio.Event()  # set once the first attempt has succeeded or failed

@@ -56,6 +56,7 @@ class Publisher(Link):
         self.published = 0
         self._classes = classes
         self.unclassified: Callable[[], Iterable[Unclassified]] = tuple  # busy, with no class
+        self._code_phases: dict[int, CodePhase] = {}  # by tid
         self._topics = {m: topics.forecast_topic(status.host, m) for m in status.metrics}
         self._cpu_topics = {m: topics.cpu_topic(status.host, m) for m in status.cpu_metrics}
         self._outbox = Outbox()
@@ -67,10 +68,6 @@ class Publisher(Link):
         self._retained = False  # whether the broker hands our status to a new subscription
         self._unechoed = 0
         self._namesake = False  # whether another daemon has been seen under our host name
-
-    @property
-    def client(self) -> Session | None:
-        return self.session
 
     @property
     def dropped(self) -> int:
@@ -85,15 +82,31 @@ class Publisher(Link):
 
     def offer(self, message: Forecasts | CpuForecasts) -> None:
         known = self._topics if isinstance(message, Forecasts) else self._cpu_topics
-        self._outbox.put_forecasts(known[message.metric], message)
-        self.drained()
+        topic, session = known[message.metric], self.session
+        if (
+            session
+            and not self._rate
+            and self._outbox.may_be_bypassed()
+            and not self._is_behind(session)
+            and len(payload := encode(message)) <= session.terms.room(topic)
+        ):
+            self.published += 1
+            session.publish(topic, payload, expires=True)
+            self._ping(session)
+        else:
+            self._outbox.put_forecasts(topic, message)
+            self.drained()
 
     def announce(self, change: Workload) -> None:
-        self._notify(topics.workload_topic(self._host), change)
+        self._notify(change)
         self.revise_classes()
 
     def announce_code_phase(self, change: CodePhase) -> None:
-        self._notify(topics.code_phase_topic(self._host), change)
+        self._code_phases[change.tid] = change
+        if change.code_phase is None:
+            del self._code_phases[change.tid]
+        self._notify(change)
+        self.revise_classes()
 
     def revise_classes(self) -> None:
         """The retained message is out of date."""
@@ -108,6 +121,7 @@ class Publisher(Link):
             self._outbox.clear()
             self._rate = None
             self._classes = self.unclassified = tuple  # or the broker would keep their names
+            self._code_phases.clear()
             self._summarise()
             self._outbox.put_notice(self._offline)
             self.drained()
@@ -217,9 +231,10 @@ class Publisher(Link):
         self._pinging = False
         self.drained()
 
-    def _notify(self, topic: str, message: Workload | CodePhase) -> None:
+    def _notify(self, change: Workload | CodePhase) -> None:
+        topic = topics.workload_topic if isinstance(change, Workload) else topics.code_phase_topic
         if self.session:
-            self._outbox.put_notice(Packet(topic, encode(message), qos=1))
+            self._outbox.put_notice(Packet(topic(self._host), encode(change), qos=1))
             self.drained()
         else:
             self._outbox.dropped += 1
@@ -228,16 +243,19 @@ class Publisher(Link):
         self._outbox.put_first(self._online)
         self.drained()
 
+    def _summary(self) -> Classes:
+        phases = list(self._code_phases.values())
+        return Classes(VERSION, list(self._classes()), list(self.unclassified()), phases)
+
     def _summarise(self, retain: bool = True) -> None:
-        """Classes that the message has no room for follow it one by one."""
+        """Classes and code phases that the message has no room for follow it one by one."""
         if not self.session:
             return
         topic = topics.classes_topic(self._host)
-        whole = Classes(VERSION, list(self._classes()), list(self.unclassified()))
-        payload, rest = packing.trim(whole, self.session.terms.room(topic))
+        payload, rest = packing.trim(self._summary(), self.session.terms.room(topic))
         self._outbox.put_notice(Packet(topic, payload, int(retain), retain, counted=False))
         for change in rest:
-            self._notify(topics.workload_topic(self._host), change)
+            self._notify(change)
         self.drained()
 
     def _repeat(self) -> None:
@@ -249,7 +267,7 @@ class Publisher(Link):
             self.log_once(logging.WARNING, f"{cause}; check its ACL")
         self.log_once(logging.INFO, "it gives no retained status back, so the status is repeated")
         self._unechoed += 1
-        if any(self._classes()) and not self._outbox.has_notices:
+        if self._summary() != Classes(VERSION, []) and not self._outbox.has_notices:
             self._summarise(retain=False)
         self._outbox.put_first(self._online._replace(qos=0, retain=False))
         self.drained()

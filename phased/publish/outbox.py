@@ -46,6 +46,10 @@ class Outbox:
     def has_notices(self) -> bool:
         return bool(self._notices)
 
+    def may_be_bypassed(self) -> bool:
+        """Whether nothing waits, and messages still have the `seq` that their ticks give them."""
+        return not (self._turns or self._extra)
+
     def put_forecasts(self, topic: str, message: Forecasts | CpuForecasts) -> None:
         if replaced := self._newest.get(topic):
             self.dropped += 1
@@ -115,7 +119,8 @@ class Outbox:
         extra = self._extra.get(topic, 0)
         message.seq += extra
         parts = self._parts[topic] = deque(packing.split(message, terms.room(topic)))
-        self._extra[topic], self._split_at_ns[topic] = extra + len(parts) - 1, message.time_ns
+        if len(parts) > 1:
+            self._extra[topic], self._split_at_ns[topic] = extra + len(parts) - 1, message.time_ns
         return parts.popleft()
 
 

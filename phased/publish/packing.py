@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from phased.publish.messages import Classes, CpuForecasts, Forecasts, Workload
+from phased.publish.messages import Classes, CodePhase, CpuForecasts, Forecasts, Workload
 
 Item = TypeVar("Item")
 encode = msgspec.json.Encoder().encode
@@ -34,12 +34,13 @@ def split(message: Forecasts | CpuForecasts, room: int) -> list[bytes]:
     return [part(seq, run) for seq, run in enumerate(runs, message.seq)]
 
 
-def trim(message: Classes, room: int) -> tuple[bytes, list[Workload]]:
-    """With as many classes as fit in `room` bytes. Also returns those that are left out."""
+def trim(message: Classes, room: int) -> tuple[bytes, list[Workload | CodePhase]]:
+    """With as many classes as fit in `room` bytes. Also returns the changes that are left out."""
     if len(whole := encode(message)) <= room:
         return whole, []
     fitting = next(_runs(message.processes, room - len(encode(Classes(message.v, [])))), [])
-    return encode(Classes(message.v, fitting)), message.processes[len(fitting) :]
+    rest: list[Workload | CodePhase] = [*message.processes[len(fitting) :], *message.code_phases]
+    return encode(Classes(message.v, fitting)), rest
 
 
 def _runs(items: Iterable[Item], room: int) -> Iterator[list[Item]]:

@@ -97,7 +97,7 @@ class Remote(Feed):
         client.follow(host)
         self.watching = f"{host} through {client.url}" if host else client.url
         self.classes = client.classes
-        self.code_phases = client.code_phases
+        self.unclassified, self.code_phases = client.unclassified, client.code_phases
         self.follow(client.status)
 
     async def _listen(self) -> None:

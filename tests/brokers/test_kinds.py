@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from phased.client import Client
-from phased.publish.messages import Workload
+from phased.publish.messages import CodePhase, Unclassified, Workload
 from phased.settings import Settings
 from tools.fleet import publishing, tick
 from tools.machines import Mosquitto, Nats, RabbitMQ
@@ -65,11 +65,16 @@ def test_a_late_client_learns_hosts_classes_and_dotted_metrics(kind, until):
                 )
                 for host in hosts
             }
+            for publisher in publishers.values():
+                publisher.unclassified = lambda: [Unclassified(8, "dd", "kernel")]
+                for tid, number in ((7, 1), (9, 1), (9, None)):
+                    publisher.announce_code_phase(CodePhase(1, 0, 7, tid, "x264", number, 0, None))
             client = await stack.enter_async_context(Client(url, discover=True, max_age=None))
             await until(lambda: hosts <= client.hosts.keys())
             for host, publisher in publishers.items():
                 client.follow(host)
-                await until(lambda: 7 in client.classes)
+                await until(lambda: 7 in client.classes and 8 in client.unclassified)
+                assert list(client.code_phases) == [7]
                 while not client.threads(metric):
                     publisher.offer(tick(host, 1, 3, metric))
                     await client.changed(0.1)

@@ -95,9 +95,14 @@ def test_packets_too_small_for_one_thread(start_mosquitto, doctor, caplog):
     assert ("failure" in verdicts, "does not fit those packets" in text) == (True, True)
 
 
-def test_the_doctor_finds_a_limit_that_is_not_stated(start_mosquitto, doctor):
-    assert "a limit that it does not state" in doctor(start_mosquitto(message_size_limit=4000))[1]
+@pytest.mark.parametrize(("limit", "verdict"), [(4000, "warning"), (200, "failure")])
+def test_the_doctor_finds_a_limit_that_is_not_stated(
+    start_mosquitto, doctor, monkeypatch, limit, verdict
+):
     assert doctor(start_mosquitto(max_packet_size=4000))[0] == {"ok"}
+    monkeypatch.setattr("phased.doctor.broker._PATIENCE_SECONDS", 1)
+    verdicts, text = doctor(start_mosquitto(message_size_limit=limit))
+    assert (verdicts, "a limit that it does not state" in text) == ({"ok", verdict}, True)
 
 
 def test_the_rate_is_kept_and_shared_fairly(mosquitto, replay, subscribe):
