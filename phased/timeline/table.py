@@ -1,5 +1,6 @@
 """The phases as a table for each thread."""
 
+import re
 import statistics
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from phased.workload.phases.program import WAITING
 MOST_THREADS = 8  # shown in tables and plots
 _FUNCTIONS = 3
 _LONGEST_NAME = 48
+_BRACKETS = re.compile(r"<[^<>()]*>|\([^()]*\)")
 
 
 def longest(threads: list[ThreadPhases], count: int = MOST_THREADS) -> list[int]:
@@ -33,9 +35,18 @@ def title(thread: ThreadPhases) -> str:
 def marks(phase: PhaseSummary, count: int = _FUNCTIONS) -> list[tuple[str, float]]:
     """Function names, cut to length and safe to show, with their shares."""
     return [
-        (printable(one.name.partition("(")[0] or one.name)[:_LONGEST_NAME], one.share)
-        for one in phase.functions[:count]
+        (printable(_bare(one.name))[:_LONGEST_NAME], one.share) for one in phase.functions[:count]
     ]
+
+
+def _bare(name: str) -> str:
+    """A C++ function without its types."""
+    if "::" not in name and not name.endswith(")"):
+        return name
+    while (shorter := _BRACKETS.sub("", name)) != name:
+        name = shorter
+    words = name.partition(" [clone")[0].removesuffix(" const").split()
+    return "::".join("".join(words[-1:]).split("::")[-2:]).lstrip(":")
 
 
 def show(threads: list[ThreadPhases]) -> None:

@@ -8,8 +8,11 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from phased.timeline.report import ThreadPhases
+from phased.timeline.table import marks
 from phased.workload.live.protocol import Target
 from phased.workload.phases.follower import Follower
 from phased.workload.phases.library import Library
@@ -163,3 +166,17 @@ def test_the_whole_machine_is_followed_on_request(daemon, cleanup):
     unasked, asked = daemon(*only), daemon(*only, "--code-phases", "--no-classify")
     asked.scrape_until(lambda scrape: scrape.total(name, comm="load") > 0)
     assert not unasked.scrape().select(name)
+
+
+def test_a_cpp_function_is_named_in_full_and_shown_without_its_types(tmp_path, program):
+    (tmp_path / "a.c").write_text(
+        'void f(void) __asm__("_ZN2ns3Box4spinIiEEvT_");'
+        "void f(void) { for (;;); } int main() { f(); }"
+    )
+    subprocess.run([program("cc"), "-o", tmp_path / "a", tmp_path / "a.c"], check=True)
+    command = ["--", "prlimit", "--cpu=1", "--core=0", tmp_path / "a"]
+    [thread] = msgspec.json.decode(
+        phases("--json", *command, status=137).stdout, type=dict[str, list[ThreadPhases]]
+    )["threads"]
+    assert thread.phases[-1].functions[0].name == "void ns::Box::spin<int>(int)"
+    assert marks(thread.phases[-1])[0][0] == "Box::spin"

@@ -57,7 +57,7 @@ class Follower:
         self._changes: list[PhaseChange] = []
         self._threads_due = self._library_due = 0.0
         self._newest_ns = self._unix_offset_ns = 0
-        self._warned = False
+        self._warned: set[str] = set()
 
     @property
     def pause(self) -> float:
@@ -136,11 +136,8 @@ class Follower:
                 self._place(self._followed.get(tid) or self._begin(target), now)
             except OSError as error:
                 self._give_up(tid, now)
-                if not (isinstance(error, FileNotFoundError | ProcessLookupError) or self._warned):
-                    self._warned = True
-                    log.warning(
-                        "cannot follow the code phases of thread %d: %s", tid, error.strerror
-                    )
+                if not isinstance(error, FileNotFoundError | ProcessLookupError):
+                    self._warn(tid, error.strerror or str(error))
         self._timers.expire(now)
         if now >= self._library_due:
             self._library_due = now + _REVIEW_LIBRARY
@@ -171,6 +168,7 @@ class Follower:
                 self._timers.cover(stat.cpu, now)
         elif restless and not self._insist:
             self._give_up(tid, now)
+            self._warn(tid, "it switches so often that only root can sample it cheaply")
         else:
             self._timers.attach(tid)
             if restless:
@@ -180,6 +178,13 @@ class Follower:
         self._retry[tid] = now + _RETRY
         if tid in self._followed:
             self._end(tid)
+
+    def _warn(self, tid: int, cause: str) -> None:
+        if cause not in self._warned:
+            self._warned.add(cause)
+            log.warning(
+                "cannot follow the code phases of thread %d, and maybe others: %s", tid, cause
+            )
 
     def _end(self, tid: int, end_ns: int = 0) -> None:
         thread = self._followed.pop(tid)

@@ -12,7 +12,8 @@ from phased.workload.live.sampling import ANY, WITH_EXECS, CodeSample, SampleRin
 from phased.workload.phases.tracker import PERIOD_NS
 
 _RING = 1024  # samples: over a second's
-_SHORTEST_RUN_NS, _FEW_RUNS = 1_500_000, 40
+_SHORTEST_RUN_NS = 1_500_000  # on average
+_SPARE_RUNS = 200  # beyond that, for a moment
 # Seconds.
 _CALM_AFTER = 30.0  # for which a thread counts as restless once it has been
 _CPU_LINGER = 2.0  # for which a CPU keeps its timer after a restless thread was seen there
@@ -24,14 +25,15 @@ class Restlessness:
     def __init__(self, pid: int, tid: int) -> None:
         self._ids = pid, tid
         self._cpu_ns = self._runs = 0
-        self._calm_at = 0.0
+        self._excess = self._calm_at = 0.0
 
     def check(self, now: float, proc: Proc) -> bool:
         cpu_ns, runs = proc.runs(*self._ids)
-        if runs - self._runs >= _FEW_RUNS:
-            if cpu_ns - self._cpu_ns < _SHORTEST_RUN_NS * (runs - self._runs):
-                self._calm_at = now + _CALM_AFTER
-            self._cpu_ns, self._runs = cpu_ns, runs
+        self._excess += runs - self._runs - (cpu_ns - self._cpu_ns) / _SHORTEST_RUN_NS
+        if self._excess > _SPARE_RUNS:
+            self._calm_at = now + _CALM_AFTER
+        self._excess = min(max(self._excess, 0), _SPARE_RUNS)
+        self._cpu_ns, self._runs = cpu_ns, runs
         return now < self._calm_at
 
 
