@@ -25,7 +25,7 @@ from phased.traces.stencil import LARGEST_COUNT, Column, Fields, Stencil, parse_
 from phased.traces.text import MAX_EVENTS, Roster, Text
 from phased.traces.trace import Trace
 
-_NAMED = ("event", "key", "cgroup")
+_NAMED = ("event", "key", "cgroup", "unit")
 _ADVICE = (
     "Mend or delete that line. `perf stat -o FILE` keeps a program's output out of the counts."
 )
@@ -60,8 +60,8 @@ class _Lines:
     """An array for each field of the lines that hold counts. A name is given by its number."""
 
     def __init__(self, text: Text, grammar: Grammar) -> None:
-        self.names = {name: defaultdict[str, int](count().__next__) for name in _NAMED}
-        self.units: dict[str, str] = {}  # by event
+        self.names = {name: defaultdict[bytes, int](count().__next__) for name in _NAMED}
+        self._events = 0  # that have been seen
         self.foreign: dict[int, bool] = {}  # other lines' numbers: whether each names an event
         self._text, self._grammar = text, grammar
         self._numeric = ["time", "count"]
@@ -73,7 +73,7 @@ class _Lines:
             self._add(fields, first)
             lines = chunk.split("\n") if len(fields.strays) else []
             for index in fields.strays.tolist():
-                if not (text.is_cut_short and index == fields.lines - 1 and self.units):
+                if not (text.is_cut_short and index == fields.lines - 1 and self._events):
                     self._add_stray(first + index, lines[index])
             first += fields.lines
         self.field = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
@@ -84,12 +84,12 @@ class _Lines:
 
     def _add(self, fields: Fields, first: int) -> None:
         for name, numbers in self.names.items():
-            self._parts[name].append(fields.numbered(name, numbers))
-        if len(self.names["event"]) > len(self.units):
-            self.units |= zip(fields.texts("event"), fields.texts("unit"), strict=True)
-            if len(self.units) > MAX_EVENTS:
+            self._parts[name].append(fields.numbered(name, numbers).astype(np.int32))
+        if len(events := self.names["event"]) > self._events:
+            self._events = len(events)
+            if self._events > MAX_EVENTS:
                 raise PhasedError(f"{self._text.file} has more than {MAX_EVENTS} events.")
-            if self._grammar.form == SCRIPT or any(parse_event(name).pmu for name in self.units):
+            if self._grammar.form == SCRIPT or any(parse_event(e.decode()).pmu for e in events):
                 self._numeric[2:] = "running", "percent", "enabled"
         for name in self._numeric:
             if name not in self._parts:  # the lines so far have done without it
@@ -123,7 +123,7 @@ class _Table:
         self._field = lines.field
         self.starts = np.diff(lines.field["time"], prepend=-1) != 0
         self.line_interval = np.cumsum(self.starts) - 1
-        keys, cgroups = list(lines.names["key"]), list(lines.names["cgroup"])
+        events, keys, cgroups, units = ([*map(bytes.decode, lines.names[f])] for f in _NAMED)
         pairs = lines.field["cgroup"] * np.int64(len(keys)) + lines.field["key"]
         series = np.bincount(pairs)
         for pair in np.flatnonzero(series):
@@ -132,17 +132,17 @@ class _Table:
         _, first, self._row = np.unique(rows, return_index=True, return_inverse=True)
         self.owner, self.interval = series[pairs[first]], self.line_interval[first]
 
-        present = np.zeros((len(lines.names["event"]), len(first)), bool)
+        present = np.zeros((len(events), len(first)), bool)
         present[lines.field["event"], self._row] = True
         self.present: dict[Spelling, NDArray[np.bool_]] = {}  # the rows that have a line for it
         self.units: dict[Spelling, str] = {}
         self._column = np.zeros(len(present), np.int32)
-        spellings = parse_events([_unescape(name) for name in lines.names["event"]])
-        for (name, number), event in zip(lines.names["event"].items(), spellings, strict=True):
+        for number, event in enumerate(parse_events([*map(_unescape, events)])):
             if present[number].any():
                 event = self._earlier_spelling(event, present[number])
                 self.present[event] = self.present.get(event, False) | present[number]
-                self.units.setdefault(event, lines.units[name])
+                line = np.argmax(lines.field["event"] == number)
+                self.units.setdefault(event, units[lines.field["unit"][line]])
                 self._column[number] = list(self.present).index(event)
 
     def _earlier_spelling(self, event: Spelling, rows: NDArray[np.bool_]) -> Spelling:
@@ -232,7 +232,7 @@ def _scale_differences(columns: Columns, table: _Table, lines: _Lines) -> None:
     for column in (*columns.values(), *enabled.values(), *running.values()):
         column[order[1:][goes_on]] = np.diff(column[order])[goes_on]
     # A thread's counter on one CPU stands still while the thread is elsewhere: nothing is missed.
-    is_scaled = any("-" in key for key in lines.names["key"])
+    is_scaled = any(b"-" in key for key in lines.names["key"])
     shares = {}
     for event, column in columns.items():
         ran = (running[event] > 0) & (enabled[event] > 0) & (column >= 0)

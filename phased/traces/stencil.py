@@ -1,19 +1,18 @@
 """Cuts the fields of a regular expression out of many lines at once, and reads their numbers.
 
-Lines of counters differ mostly in their digits. So the expression is matched once for each shape, a
-line with its digits set to 0. That gives a stencil of the field that each byte belongs to, and
-NumPy cuts out the bytes of all lines together.
+Lines of counters differ mostly in their digits. So the expression is matched once for each shape,
+which is a line with its digits set to 0, and the places of its fields serve for all such lines.
 """
 
-import io
 import re
+from array import array
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from phased.traces.stencil_scan import number_texts, parse_numbers
 
 Column = NDArray[np.float64]
 
@@ -22,7 +21,7 @@ GAP = r"(?i:<not (?:counted|supported)>|-|#?n/a|nan?|null|none)"
 _GROUP_MARKS = " '\xa0\u2009\u2019\u202f"
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _REMEMBERED_SHAPES = 1 << 15
-_MATCHED, _SKIPPED, _STRAY, _FIRST_FIELD = range(1, 5)  # the first three stand under a newline
+_MATCHED, _SKIPPED, _STRAY = range(3)
 
 
 def count_pattern(decimals: str, groups: str = "", myriads: bool = False) -> str:
@@ -37,62 +36,57 @@ def count_pattern(decimals: str, groups: str = "", myriads: bool = False) -> str
     return rf"(?P<count>(?P<grouped>{grouped})(?:{fraction})?|{plain})"
 
 
-class Stencil(dict[bytes, bytes]):
-    """By shape. The groups of `pattern` are the fields; other lines stray, unless `skip` fits."""
+class Stencil(dict[bytes, int]):
+    """Numbers the shapes. A line that matches neither `pattern` nor `skip` is a stray."""
 
     def __init__(self, pattern: str, skip: str = "(?!)") -> None:
         self._pattern, self._skip = re.compile(pattern, re.ASCII), re.compile(skip, re.ASCII)
-        self.codes: dict[str, int] = {}  # of the fields that some line has had
+        self.groups = list(self._pattern.groupindex)
+        self.rows = array("i")  # for each shape a verdict, then each group's first byte and its end
 
-    def __missing__(self, shape: bytes) -> bytes:
-        if len(self) == _REMEMBERED_SHAPES:
-            self.clear()
-        line = shape[:-1].decode()
-        codes = np.zeros(len(line) + 1, np.uint8)
-        if match := self._pattern.match(line):
-            for name, value in match.groupdict().items():
-                if name == "grouped":  # its marks are left out
-                    codes[[at for at in range(*match.span(name)) if line[at] != "0"]] = 0
-                elif value and name != "mark":
-                    code = self.codes.setdefault(name, _FIRST_FIELD + len(self.codes))
-                    codes[slice(*match.span(name))] = code
-        codes[-1] = _MATCHED if match else _SKIPPED if self._skip.match(line) else _STRAY
-        widths = 1 if line.isascii() else [len(character.encode()) for character in line + "\n"]
-        return self.setdefault(shape, codes.repeat(widths).tobytes())
+    def __missing__(self, shape: bytes) -> int:
+        match = self._pattern.match(line := shape.decode())
+        self.rows.append(_MATCHED if match else _SKIPPED if self._skip.match(line) else _STRAY)
+        spans = [match.span(group) if match else (0, 0) for group in self.groups]
+        self.rows.extend(len(line[: max(at, 0)].encode()) for span in spans for at in span)
+        return self.setdefault(shape, len(self))
 
 
 class Fields:
-    """The fields of those lines of `text` that match. `matched` and `strays` index its lines."""
+    """The named groups of those lines of `text` that match. `matched` and `strays` index lines."""
 
     def __init__(self, stencil: Stencil, text: str) -> None:
-        raw = text.encode()
-        shapes = io.BytesIO(raw.translate(_ZEROS))
-        self._fields, self._bytes = stencil.codes, np.frombuffer(raw, np.uint8)
-        self._codes = np.frombuffer(b"".join(map(stencil.__getitem__, shapes)), np.uint8)
-        self._ends = self._codes == _MATCHED
-        verdicts = self._codes[np.flatnonzero(self._bytes == ord("\n"))]
-        self.lines = len(verdicts)
+        if len(stencil) > _REMEMBERED_SHAPES:
+            stencil.clear()
+            del stencil.rows[:]
+        self._text, self._groups = text.encode(), stencil.groups
+        ends = np.flatnonzero(np.frombuffer(self._text, np.uint8) == ord("\n"))
+        starts = np.append(0, ends + 1)[:-1]
+        shapes = number_texts(self._text.translate(_ZEROS), starts, ends, stencil)
+        self._places = np.array(stencil.rows).reshape(-1, 1 + 2 * len(self._groups)).T
+        verdicts = self._places[0].take(shapes)
         self.matched, self.strays = (np.flatnonzero(verdicts == v) for v in (_MATCHED, _STRAY))
+        self.lines, self._starts, self._shapes = (
+            len(ends),
+            starts[self.matched],
+            shapes[self.matched],
+        )
 
-    def texts(self, name: str) -> list[str]:
-        return self._cut(name).decode().split("\n")[:-1]
-
-    def numbered(self, name: str, numbers: Mapping[str, int]) -> NDArray[np.int32]:
-        if name not in self._fields:
-            return np.full(len(self.matched), numbers[""] if len(self.matched) else 0, np.int32)
-        return np.fromiter(map(numbers.__getitem__, self.texts(name)), np.int32, len(self.matched))
+    def numbered(self, name: str, numbers: Mapping[bytes, int]) -> NDArray[np.int64]:
+        """What `numbers` gives for the text of a group."""
+        return number_texts(self._text, *self._span(name), numbers)
 
     def numbers(self, name: str) -> Column:
-        """NaN where the field is empty."""
-        lines = self._cut(name).replace(b",", b".")[:-1]
-        with suppress(msgspec.DecodeError):  # three times as fast, if they all suit JSON
-            numbers = msgspec.json.decode(b"[%s]" % lines.replace(b"\n", b","), type=list[float])
-            return np.fromiter(numbers or [np.nan], float, len(self.matched))
-        return np.array([float(cell or "nan") for cell in lines.split(b"\n")])
+        """NaN where the group is empty."""
+        starts, ends = self._span(name)
+        marks_end = self._span("grouped")[1] if name == "count" else starts
+        return parse_numbers(self._text, starts, marks_end, ends)
 
-    def _cut(self, name: str) -> bytes:
-        wanted = self._codes == self._fields.get(name, _MATCHED)
-        return bytes(self._bytes[wanted | self._ends].data)
+    def _span(self, name: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        if name not in self._groups:
+            return self._starts, self._starts
+        first, end = self._places[1 + 2 * self._groups.index(name) :][:2]
+        return self._starts + first.take(self._shapes), self._starts + end.take(self._shapes)
 
 
 def parse_counts(cells: list[str], decimal: str = ".") -> Column:
