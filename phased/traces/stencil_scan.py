@@ -1,4 +1,4 @@
-"""The two loops over a stencil's fields. With NumPy alone, `evaluate` took half as long again."""
+"""The two loops over a stencil's fields. With NumPy alone, `evaluate` takes a third longer."""
 
 from collections.abc import Mapping
 
