@@ -253,7 +253,7 @@ class Publisher(Link):
             return
         topic = topics.classes_topic(self._host)
         payload, rest = packing.trim(self._summary(), self.session.terms.room(topic))
-        self._outbox.put_notice(Packet(topic, payload, int(retain), retain, counted=False))
+        self._outbox.put_summary(Packet(topic, payload, int(retain), retain, counted=False))
         for change in rest:
             self._notify(change)
         self.drained()

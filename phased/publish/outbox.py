@@ -64,6 +64,14 @@ class Outbox:
             self._notices.append(notice)
             self._turns[_NOTICES] = None
 
+    def put_summary(self, summary: Packet) -> None:
+        """If the last one still waits, changes come too fast to send, and this stands for them."""
+        if any(notice.topic == summary.topic for notice in self._notices):
+            statuses = [n for n in self._notices if not n.counted and n.topic != summary.topic]
+            self.drop_notices()
+            self._notices += statuses
+        self.put_notice(summary)
+
     def put_first(self, notice: Packet) -> None:
         if notice not in self._notices:
             self._notices.appendleft(notice)

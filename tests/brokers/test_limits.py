@@ -14,7 +14,8 @@ from phased.client import Client, CodePhase
 from phased.publish import packing
 from phased.publish.broker import Broker
 from phased.publish.messages import CpuForecast, CpuForecasts, Workload
-from phased.publish.outbox import RateLimit
+from phased.publish.outbox import Outbox, Packet, RateLimit
+from phased.publish.terms import Terms
 from phased.settings import Settings
 from tools.fleet import publishing, tick
 from tools.machines import Mosquitto
@@ -124,6 +125,16 @@ def test_no_second_holds_more_than_the_rate(rate):
         sent.append(now)
     tightest = min(last - first for first, last in zip(sent, sent[rate:], strict=False))
     assert 1 - 1e-6 <= tightest < 1.03
+
+
+def test_changes_that_outrun_the_rate_do_not_pile_up():
+    outbox, status = Outbox(), Packet("status", b"online", counted=False)
+    outbox.put_first(status)
+    for second in range(100):
+        outbox.put_notice(Packet("code_phase", b"%d" % second))
+        outbox.put_summary(summary := Packet("classes", b"%d" % second, counted=False))
+    assert list(iter(lambda: outbox.take(Terms(), True), None)) == [status, summary]
+    assert outbox.dropped == 100
 
 
 def test_the_shipped_configuration_gives_a_fleet_s_statuses(cleanup, subscribe, until, tmp_path):
