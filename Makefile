@@ -14,8 +14,12 @@ build: .venv/.built
 run: build
 	$(BIN)/phased run $(ARGS)
 
+# A file at a time on each core, because a file's tests share a guest; then those that need the
+# machine to themselves. Status 5 means that ARGS chose none of a kind.
 test: build .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m 'not alone' -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+		$(ARGS); shared=$$?; [ $$shared = 0 ] || [ $$shared = 5 ] || exit $$shared; \
+	$(BIN)/pytest -m alone $(ARGS) || [ $$? = 5 -a $$shared = 0 ]
 
 sanitize: .venv/.dev
 	$(BIN)/python -m tools.sanitize $(ARGS)

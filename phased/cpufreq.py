@@ -120,7 +120,8 @@ def _base(cpu: Path, path: Path, policy: CpufreqPolicy) -> int:
 
 def _is_cooling(sysfs: Path) -> bool:
     return any(
-        re.search("^Processor|cpufreq", read_attribute(device / "type")) and _number(device / "cur_state")
+        re.search("^Processor|cpufreq", read_attribute(device / "type"))
+        and _number(device / "cur_state")
         for device in sysfs.glob("class/thermal/cooling_device*")
     )
 

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from phased.batch import PERIOD_NS
 from phased.daemon.code_phases import BusyThreads, profile_directory
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import Sampling, open_sampling
@@ -48,6 +49,7 @@ class Session:
         self._settings, self._files = settings, files
         self._open: dict[int, ThreadLog] = {}  # by tid
         self._targets: list[Target] = []
+        self._due = 0.0
         library = Library(profile_directory(settings), settings.profile_limit)
         self.follower = Follower(library, self._add_place, insist=True)
 
@@ -58,7 +60,7 @@ class Session:
             pipeline = Pipeline(sampling.source, sampling.forecasters)
             busy = BusyThreads(sampling.source.batch, MAX_FOLLOWED)
             pipeline.stages.append(lambda: self._add_metrics(sampling))
-            pipeline.always.append(lambda: self._poll(busy.look()))
+            pipeline.always.append(lambda: self._poll(busy))
             if command:
                 pipeline.follow(command)
             else:
@@ -70,13 +72,16 @@ class Session:
             finally:
                 self._add_changes(self.follower.close())
 
-    def _poll(self, targets: list[Target]) -> None:
-        if targets != self._targets:
+    def _poll(self, busy: BusyThreads) -> None:
+        """New threads are looked for at every tick, so that little of their start is missed."""
+        if (targets := busy.look()) != self._targets:
             self._targets = targets
             self.follower.follow(targets)
+        elif time.monotonic() < self._due:
+            return
         self._add_changes(self.follower.poll())
-        for tid in self._open.keys() - {target.tid for target in targets}:
-            del self._open[tid]
+        self._due = time.monotonic() + self.follower.pause - PERIOD_NS / 2e9
+        self._open = {target.tid: self._log(target) for target in targets}
 
     def _add_place(self, thread: Target, time_ns: int, mapping: Mapping, offset: int) -> None:
         self._log(thread).places.add(time_ns, self._files.place(thread.pid, mapping, offset))

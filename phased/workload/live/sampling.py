@@ -71,9 +71,10 @@ class SampleRing:
     def read(self) -> list[CodeSample]:
         """The samples since the last call. Lost ones only make a window span more time."""
         ring, samples = self._ring, []
+        sample = int(Record.SAMPLE)
         ring.begin()
         while ring.advance():
-            if ring.kind == Record.SAMPLE:
+            if ring.kind == sample:
                 ids = ring.word(2)
                 # Any registers come last: their ABI, 0 for a kernel thread, then the pointer.
                 pointer = ring.word(1 if ring.length == _RECORD // 8 else ring.length - 1)

@@ -25,8 +25,9 @@ log = logging.getLogger(__name__)
 Observer = Callable[[Target, int, Mapping, int], None]  # a sample's Unix time, code and offset
 
 # Seconds.
-_POLL_RUNNING, _POLL_WAITING = 0.02, 0.1
-_REVIEW_THREADS, _REVIEW_LIBRARY = 0.1, 2.0
+_POLL, _POLL_WHEN_DUE = 0.1, 0.012
+_POLL_ON_CPUS = 0.03  # to catch up with a thread that has moved
+_REVIEW_THREADS, _REVIEW_LIBRARY = 0.15, 2.0
 _RETRY = 30.0  # after a thread could not be followed
 
 
@@ -56,7 +57,7 @@ class Follower:
         self._retry: dict[int, float] = {}
         self._changes: list[PhaseChange] = []
         self._threads_due = self._library_due = 0.0
-        self._newest_ns = self._unix_offset_ns = 0
+        self._unix_offset_ns = 0
         self._warned: set[str] = set()
 
     @property
@@ -64,8 +65,11 @@ class Follower:
         """Seconds until the next call of `poll`."""
         if not (self._wanted or self._followed):
             return math.inf
-        running = time.monotonic_ns() - self._newest_ns < 10 * PAUSE_NS
-        return _POLL_RUNNING if running else _POLL_WAITING
+        soon_ns = time.monotonic_ns() + int(_POLL * 1e9)
+        threads = self._followed.values()
+        if any(thread.tracker.expects_change(soon_ns) for thread in threads):
+            return _POLL_WHEN_DUE
+        return _POLL_ON_CPUS if any(thread.on_cpus for thread in threads) else _POLL
 
     def follow(self, targets: Sequence[Target]) -> None:
         """These threads and no others, from the next poll on."""
@@ -101,14 +105,15 @@ class Follower:
 
     def _add(self, thread: _Followed, samples: list[CodeSample]) -> None:
         times, symbols = [], []
-        for _, _, time_ns, pointer in samples:
-            if time_ns > thread.newest_ns and (mapping := thread.mappings.find(pointer)):
+        mappings = thread.mappings.find([sample.pointer for sample in samples])
+        for (_, _, time_ns, pointer), mapping in zip(samples, mappings, strict=True):
+            if mapping and time_ns > thread.newest_ns:
                 offset = pointer - mapping.start + mapping.offset
                 times.append(time_ns)
                 symbols.append(symbol(mapping.code, offset, not mapping.path))
                 if self._observer:
                     self._observer(thread.target, time_ns + self._unix_offset_ns, mapping, offset)
-        self._newest_ns = thread.newest_ns = samples[-1].time
+        thread.newest_ns = samples[-1].time
         for segment in thread.tracker.add(times, symbols):
             self._announce(thread, segment)
 

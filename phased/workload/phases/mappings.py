@@ -31,16 +31,15 @@ class Mappings:
         self._read_at = self._rest = 0.0
         self._read()
 
-    def find(self, pointer: int) -> Mapping | None:
-        now = time.monotonic()
-        found = self._find(pointer)
-        if now >= self._read_at + (self._rest + _FRESH if found else self._rest):
-            try:
-                self._read()
-            except OSError:
-                self._rest = math.inf
-            return self._find(pointer)
-        return found
+    def find(self, pointers: list[int]) -> list[Mapping | None]:
+        found = list(map(self._find, pointers))
+        if time.monotonic() < self._read_at + self._rest + (_FRESH if all(found) else 0):
+            return found
+        try:
+            self._read()
+        except OSError:
+            self._rest = math.inf
+        return list(map(self._find, pointers))
 
     def _find(self, pointer: int) -> Mapping | None:
         at = bisect.bisect(self._starts, pointer) - 1

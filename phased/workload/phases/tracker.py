@@ -18,6 +18,7 @@ from phased.workload.phases.sequence import START, Run, RunForecast
 
 PERIOD_NS = 2_000_000  # of CPU time between samples
 PAUSE_NS = 150_000_000  # without a sample, after which a thread is waiting
+_EXPECTED_PAUSE_NS = 40_000_000  # the same, if that was forecast
 
 # The least that a new phase lasts. The first must last longer, or starting up would be one.
 _SHORTEST_NS, _FIRST_NS = 200_000_000, 270_000_000
@@ -30,7 +31,7 @@ _UNDECIDED = 5 * WINDOW  # the newest, which no state learns until they are sure
 _EXPECTED_COST, _UNEXPECTED_COST = 6, 50  # of a transition, in samples that all speak for it
 
 _ALIKE = 0.4  # two windows' distance, as a share of theirs from the present state
-_DUE = 0.7  # of a run's forecast length, from which its end is expected
+_DUE, _OVERDUE = 0.7, 2.0  # of a run's forecast length, between which its end is expected
 _BLIP_NS = 60_000_000  # a shorter run is left out of the history
 
 
@@ -60,20 +61,28 @@ class Tracker:
 
     def add(self, times: Sequence[int], symbols: Sequence[int]) -> Iterator[Segment]:
         """Take the next few samples, and yield the segments that they reveal."""
-        first = 0
+        first, before = 0, self._newest_ns
         for at, time_ns in enumerate(times):
-            if (
-                time_ns - (times[at - 1] if at else self._newest_ns) > PAUSE_NS
-                or at - first == _STRIDE
-            ):
+            if time_ns - before > _EXPECTED_PAUSE_NS or at - first == _STRIDE:
                 yield from self._take(times[first:at], symbols[first:at])
                 yield from self.idle_until(time_ns)
                 first = at
+            before = time_ns
         yield from self._take(times[first:], symbols[first:])
+
+    def expects_change(self, now_ns: int) -> bool:
+        segment = self.segment
+        if not (segment and segment.forecast):
+            return False
+        return _DUE <= (now_ns - segment.start_ns) / (segment.forecast.length_ns + 1) < _OVERDUE
 
     def idle_until(self, now_ns: int) -> Iterator[Segment]:
         """There has been no sample since the last one."""
-        if self._times and now_ns - self._newest_ns > PAUSE_NS:
+        forecast = self.segment and self.segment.forecast
+        expected = forecast and forecast.next == WAITING and self.expects_change(self._newest_ns)
+        if self._times and now_ns - self._newest_ns > (
+            _EXPECTED_PAUSE_NS if expected else PAUSE_NS
+        ):
             self.interrupt()
             if self.segment:
                 yield from self._begin(WAITING, self._newest_ns)
