@@ -1,12 +1,13 @@
 """Tells from an address trace's first lines which column has the address, and in which radix."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+from collections.abc import Callable
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from phased.errors import PhasedError
+
+Words = list[bytes]
 
 # What a line holds, as bits. An address alone is whatever kind the reader asks for.
 BAD, DATA, INSTRUCTION, UNMARKED, NOTHING = range(5)
@@ -24,17 +25,19 @@ _KINDS = {
     for word in words.split()
     for spelling in (word, word.upper(), word.title())
 }
-_DINERO = {b"0": DATA, b"1": DATA, b"2": INSTRUCTION, b"3": NOTHING, b"4": NOTHING, b"5": NOTHING}
+_DINERO = _KINDS | {b"%d" % n: k for n, k in enumerate([DATA, DATA, INSTRUCTION, *[NOTHING] * 3])}
 _WORD = re.compile(b"[^%s]+" % SEPARATORS)
-_NUMBER = re.compile(rb"(?:0[xX])?[0-9a-fA-F]{1,16}|[0-9]{17,20}|\(nil\)")
+# Also what a spreadsheet makes of an address, so that it is refused, and no other column is taken.
+_NUMBER = re.compile(rb"(?i)(?:0x)?[0-9a-f]{1,16}|[0-9]{17,20}|\(nil\)|[0-9.]+(?:e\+[0-9]+|\.0+)")
 _ADDRESS_NAME = re.compile(rb"(?i)(?!.*(?:inst|pc|ip)).*addr|(?:ea|va|pa)$")
 _LACKEY = re.compile(rb"(?m)^(?:I | [LSM]) [0-9a-f]{8,16},[0-9]+$")
 _OPCODES = re.compile(rb"Format: <instr address>,<opcode>|(\n0x[0-9a-f]+: +[0-9]+, [a-z])")
 _VIEW = re.compile(rb"(?m)^(.*) (?:ifetch|read|write) +[0-9]+ byte\(s\) @ 0x")
 _SIGNATURE_BYTES = 1 << 14  # in which a tool is recognised
 _SAMPLE_LINES = 200  # from the start of a block, and as many from all over it
+_HEADER_LINES, _WIDEST = 9, 32  # in which a header, and an address's column, are looked for
 _MOST = 0.8  # of the lines have a word of a column's sort
-_DAMAGED = 0.005  # of decimal addresses may have a letter
+_DAMAGED = 0.005  # of the lines may be wrong, as with a letter in a decimal address
 _CONVINCING = 24  # different addresses without a letter
 _SIZE_DIGITS = 3  # an access's size has no more, nor has a thread's number or a gap in a trace
 _SIZES = 12  # different ones, at most
@@ -61,45 +64,33 @@ def find_layout(
         return known._replace(radix=radix or known.radix)
     lines = block.split(b"\n")
     sample = lines[:_SAMPLE_LINES] + lines[_SAMPLE_LINES :: len(lines) // _SAMPLE_LINES + 1]
-    rows = [
-        _WORD.findall(line.partition(b"#")[0]) for line in sample if line[:2] not in (b"==", b"--")
-    ]
-    rows = [row for row in rows if any(map(_NUMBER.fullmatch, row))]
+    bare = (line.partition(b"#")[0] for line in sample if not line.startswith((b"==", b"--")))
+    rows = [row for row in map(_WORD.findall, bare) if any(map(_NUMBER.fullmatch, row))]
     if not rows:
         return None
+    numbers, width = _columns(rows, _NUMBER.fullmatch), len(rows[len(rows) // 2])
+    kind, kinds = min(_columns(rows, _KINDS.get), default=-1), _KINDS
+    if kind < 0 and not column and 1 in numbers and 0 in _columns(rows, _DINERO.get, 1 - _DAMAGED):
+        kind, kinds = 0, _DINERO
+    numbers.pop(kind, None)
+    if column:
+        address = column - 1
+    elif numbers and (kind >= 0 or not all(map(_is_small, numbers.values()))):
+        address = _find_column(numbers, kind, _names(lines, width), file)
+    else:
+        address, kind = 0, 1  # or it is no trace, as the scanner will say
+    if kind < 0 and width == 1:
+        kind = 1  # nothing else may follow an address that stands alone
+    return AddressLayout(address, kind, radix or _find_radix(numbers.get(address, []), file), kinds)
 
-    def columns(fits: Callable[[bytes], object]) -> dict[int, list[bytes]]:
-        found = {at: [r[at] for r in rows if at < len(r) and fits(r[at])] for at in range(width)}
-        return {at: words for at, words in found.items() if len(words) >= _MOST * len(rows)}
 
-    width = Counter(map(len, rows)).most_common(1)[0][0]
-    kinds, marks = _KINDS, columns(_KINDS.get) if width > 1 else {}
-    if width > 1 and not marks and column != 1 and 0 in columns((_KINDS | _DINERO).get):
-        kinds, marks = _KINDS | _DINERO, {0: []}
-    kind = min(marks, default=-1)
-    numbers = {at: words for at, words in columns(_NUMBER.fullmatch).items() if at != kind}
-    titles = (
-        re.findall(rb"<(.*?)>", line) or _WORD.findall(line.lstrip(b"# ")) for line in lines[:9]
-    )
-    names = next((names for names in titles if len(names) == width and _are_names(names)), [])
-    candidates = [column - 1] if column else list(numbers)
-    for clue in _clues(numbers, kind, names):
-        candidates = [at for at in candidates if at in clue] or candidates
-    if (
-        width == 1
-        or not candidates
-        or (kind < 0 and not column and _is_small(numbers[candidates[0]]))
-    ):
-        candidates, kind = [column - 1 if column else 0], 1  # an address a line, or no trace
-        numbers = {candidates[0]: [row[0] for row in rows if _NUMBER.fullmatch(row[0])]}
-    if len(candidates) > 1:
-        shown = " or ".join(f"{at + 1} ({numbers[at][0].decode()})" for at in candidates)
-        raise PhasedError(
-            f"{file}: the address may be in column {shown}.",
-            f"Say which, as with --address-column {candidates[-1] + 1}.",
-        )
-    radix = radix or _find_radix(numbers.get(candidates[0], []), file)
-    return AddressLayout(candidates[0], kind, radix, kinds)
+def _columns(
+    rows: list[Words], fits: Callable[[bytes], object], share: float = _MOST
+) -> dict[int, Words]:
+    """The words that fit, in the columns where that share of the rows has one."""
+    columns = islice(zip_longest(*rows, fillvalue=b""), _WIDEST)
+    found = {at: list(filter(fits, words)) for at, words in enumerate(columns)}
+    return {at: words for at, words in found.items() if len(words) >= share * len(rows)}
 
 
 def _known_layout(start: bytes) -> AddressLayout | None:
@@ -113,29 +104,46 @@ def _known_layout(start: bytes) -> AddressLayout | None:
     return None
 
 
-def _are_names(words: list[bytes]) -> bool:
-    return any(map(_ADDRESS_NAME.match, words)) and not any(word.isdigit() for word in words)
+def _names(lines: list[bytes], width: int) -> Words:
+    """The columns' names, if a title has one for each."""
+    for line in lines[:_HEADER_LINES]:
+        words = re.findall(rb"<([^<>]*)>", line) or _WORD.findall(line.lstrip(b"# "))
+        if len(words) == width and any(map(_ADDRESS_NAME.match, words)):
+            return words
+    return []
 
 
-def _is_small(words: list[bytes]) -> bool:
+def _is_small(words: Words) -> bool:
     return all(len(word.lstrip(b"0xX")) <= _SIZE_DIGITS for word in words)
 
 
-def _clues(numbers: dict[int, list[bytes]], kind: int, names: list[bytes]) -> Iterator[list[int]]:
-    """The columns that each clue to the address points at, the strongest first."""
-    decimal = {at: list(map(int, w)) for at, w in numbers.items() if all(map(bytes.isdigit, w))}
-    sizes = [at for at in decimal if _is_small(numbers[at]) and len(set(decimal[at])) <= _SIZES]
-    clocks = [at for at in decimal if all(a <= b for a, b in pairwise(decimal[at]))]
-    yield [at for at, name in enumerate(names) if _ADDRESS_NAME.match(name)]
-    yield [at for at in numbers if at not in sizes]
-    yield [at for at in numbers if at not in decimal and not _is_small(numbers[at])]
-    yield [kind + 1] if kind >= 0 and kind + 2 in sizes else []
-    yield [at for at in numbers if not _is_small(numbers[at])]
-    yield [at for at in numbers if at not in clocks]
-    yield [at for at in numbers if at > kind and at not in clocks]  # Pin puts the code's first
+def _find_column(numbers: dict[int, Words], kind: int, names: Words, file: str) -> int:
+    """Each clue, from the strongest on, narrows the choice unless it would leave none."""
+    left = set(numbers)
+    small = {at for at in left if _is_small(numbers[at])}
+    decimal = {at for at in left if all(map(bytes.isdigit, numbers[at]))}
+    sizes = {at for at in small if len(set(numbers[at])) <= _SIZES}
+    clocks = {at for at in decimal if numbers[at] == sorted(numbers[at], key=int)}
+    odd = decimal if left - decimal - small else set()  # beside hexadecimal addresses
+    for clue in (
+        {at for at, name in enumerate(names) if _ADDRESS_NAME.match(name)},
+        left - sizes,
+        {kind + 1} - odd if kind >= 0 and kind + 2 in sizes else set(),  # as gem5 has them
+        left - small,
+        left - clocks,
+        {at for at in left - clocks - odd if at > kind >= 0},  # Pin puts the instruction's first
+    ):
+        left = left & clue or left
+    if len(left) > 1:
+        shown = " or ".join(f"{at + 1} ({numbers[at][0].decode()})" for at in sorted(left))
+        raise PhasedError(
+            f"{file}: the address may be in column {shown}.",
+            f"Say which, as with --address-column {max(left) + 1}.",
+        )
+    return left.pop()
 
 
-def _find_radix(words: list[bytes], file: str) -> int:
+def _find_radix(words: Words, file: str) -> int:
     lettered = [word for word in words if not word.isdigit()]
     if not words or len(lettered) > _DAMAGED * len(words) or b"x" in b"".join(lettered).lower():
         return 16

@@ -13,9 +13,9 @@ from phased.errors import PhasedError
 from phased.events import IPC_EVENTS
 from phased.traces import likwid, pcm, perflines, perfstat, sheet
 from phased.traces.files import STDIN, display_name, open_bytes, peek
-from phased.traces.frames import MAGIC, Recording
+from phased.traces.frames import MAGIC, RecordingReader
 from phased.traces.text import Text
-from phased.traces.trace import Block, Series, Trace
+from phased.traces.trace import Block, TraceSeries, Trace
 
 _RECORD = "`perf stat -I 10 -e instructions,cycles -o FILE -- COMMAND`"
 
@@ -33,7 +33,7 @@ def read_counters(path: str | Path, *, progress: bool = True) -> Trace:
     file = display_name(path)
     with open_bytes(path, progress=progress) as stream:
         start, stream = peek(stream, len(MAGIC), path)
-        return _join(Recording(stream, file), file) if start == MAGIC else _read_text(stream, file)
+        return _join(RecordingReader(stream, file), file) if start == MAGIC else _read_text(stream, file)
 
 
 def read_each(files: Sequence[str]) -> Iterator[tuple[str, Trace]]:
@@ -54,7 +54,7 @@ def stream_counters(path: str | Path) -> Iterator[Stream]:
     with open_bytes(path, progress=False) as stream:
         start, stream = peek(stream, len(MAGIC), path)
         if start == MAGIC:
-            recording = Recording(stream, file)
+            recording = RecordingReader(stream, file)
             yield Stream(file, recording.events, True, recording.blocks(), recording.top_hz)
         else:
             trace = _read_text(stream, file)
@@ -98,7 +98,7 @@ def _read_text(stream: BinaryIO, file: str) -> Trace:
     )
 
 
-def _join(recording: Recording, file: str) -> Trace:
+def _join(recording: RecordingReader, file: str) -> Trace:
     threads: list[Thread] = []
     firsts: list[Thread] = []
     numbers = np.full(64, -1, np.int32)  # of the series in each slot
@@ -145,11 +145,11 @@ def _join(recording: Recording, file: str) -> Trace:
     )
 
 
-def _name_series(threads: list[tuple[Thread, Thread]]) -> list[Series]:
+def _name_series(threads: list[tuple[Thread, Thread]]) -> list[TraceSeries]:
     seen: Counter[str] = Counter()
     series = []
     for thread, first in threads:
         name = f"{thread.comm}-{thread.tid}"
         seen[name] += 1
-        series.append(Series(name if seen[name] == 1 else f"{name}#{seen[name]}", thread, first))
+        series.append(TraceSeries(name if seen[name] == 1 else f"{name}#{seen[name]}", thread, first))
     return series

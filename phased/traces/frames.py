@@ -24,12 +24,12 @@ _Slot = Annotated[int, msgspec.Meta(ge=0, lt=MAX_SLOTS)]
 _Id = Annotated[int, msgspec.Meta(ge=-1, lt=1 << 31)]
 
 
-class _Header(msgspec.Struct, omit_defaults=True):
+class _Preamble(msgspec.Struct, omit_defaults=True):
     events: Annotated[list[str], msgspec.Meta(min_length=1)]
     top_hz: list[Annotated[float, msgspec.Meta(ge=0)] | None] | None = None  # by CPU
 
 
-class _Thread(msgspec.Struct, omit_defaults=True):
+class _StoredThread(msgspec.Struct, omit_defaults=True):
     """Apart from `Thread`, so that a change there cannot change the format."""
 
     pid: _Id
@@ -44,7 +44,7 @@ class _Index(msgspec.Struct):
     ticks: _Row
     rows: _Row
     restart: bool
-    changes: list[tuple[_Row, _Slot, _Thread | None]]
+    changes: list[tuple[_Row, _Slot, _StoredThread | None]]
 
 
 class Tick(NamedTuple):
@@ -61,7 +61,7 @@ class Tick(NamedTuple):
 
 
 def encode_header(events: Sequence[str], top_hz: Sequence[float] = ()) -> bytes:
-    header = _Header(list(events), [*top_hz] or None)
+    header = _Preamble(list(events), [*top_hz] or None)
     return b"%s%d\n" % (MAGIC, VERSION) + _frame(msgspec.json.encode(header))
 
 
@@ -71,7 +71,7 @@ def encode_ticks(ticks: Sequence[Tick]) -> bytes:
     rows = 0
     for tick in ticks:
         for slot, t in tick.changes:
-            stored = _Thread(t.pid, t.tid, t.comm, t.process, t.cgroup, t.program) if t else None
+            stored = _StoredThread(t.pid, t.tid, t.comm, t.process, t.cgroup, t.program) if t else None
             changes.append((rows, slot, stored))
         rows += tick.rows
     index = msgspec.json.encode(_Index(len(ticks), rows, ticks[0].restart, changes))
@@ -88,7 +88,7 @@ def _frame(payload: bytes) -> bytes:
     return lead + _WORD.pack(zlib.crc32(lead)) + payload
 
 
-class Recording:
+class RecordingReader:
     """Reads a recording a frame at a time. A frame that the file's end cuts short is left out."""
 
     def __init__(self, stream: BinaryIO, name: str) -> None:
@@ -110,7 +110,7 @@ class Recording:
         if header is None:
             raise PhasedError(f"{name} has no samples: the recording ends inside its header.")
         try:
-            fields = msgspec.json.decode(header, type=_Header)
+            fields = msgspec.json.decode(header, type=_Preamble)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise self._damaged(str(error)) from None
         self.events = tuple(fields.events)

@@ -11,7 +11,7 @@ import numpy as np
 from phased.batch import WALL_TIME
 from phased.events import IPC_EVENTS, parse_events
 from phased.traces.stencil import Column, parse_counts
-from phased.traces.text import Roster, Text
+from phased.traces.text import Roster, Text, interval_clock
 from phased.traces.trace import Trace
 
 _HEADER = re.compile(r'GID([|,;\t])(?:Event|Metrics)Count\1CpuCount\1"?Total runtime \[s\](.*)')
@@ -45,26 +45,24 @@ def read_timeline(text: Text) -> Trace | None:
         instructions = cycles / np.where(columns[_CPI] > 0, columns[_CPI], np.nan)
         columns = dict(zip(IPC_EVENTS, (instructions, cycles), strict=True))
         notes = [f"{text.file} has metrics, not counts: its IPC is exact, its cycles an estimate."]
-    ends = np.rint([row[3] * 1e9 for row in rows])
-    lengths = np.diff(ends, prepend=0)
-    lengths = np.where(lengths > 0, lengths, ends).repeat(width)  # a second run starts over
-    counts = [column.ravel() for column in columns.values()] + [lengths]
+    tick_ns, wall_ns = interval_clock(np.array([row[3] for row in rows]))
+    counts = [*map(np.ravel, columns.values()), wall_ns.repeat(width)]
     spelled = dict(zip(parse_events([*columns, WALL_TIME]), counts, strict=True))
-    tick_ns = np.minimum(np.cumsum(lengths[:: width or 1]), 2.0**62).astype(np.int64).repeat(width)
-    return roster.trace(np.tile(owners, len(rows)), tick_ns, spelled, notes)
+    return roster.trace(np.tile(owners, len(rows)), tick_ns.repeat(width), spelled, notes)
 
 
 def _rows(text: Text, sets: list[list[str]]) -> list[Column]:
     """Other lines are LIKWID's banner and the program's own output."""
     rows: list[Column] = []
-    lines = "".join(text.chunks()).replace('"', "").split("\n")
-    for number, line in enumerate(lines[: -2 if text.is_cut_short else -1], 1):
+    lines = "".join(text.chunks()).replace('"', "").split("\n")[:-1]
+    for number, line in enumerate(lines, 1):
         if match := _ROW.match(line):
             row = parse_counts(line.strip(" ,;\t").split(match[1]))
             names = sets[int(row[0]) - 1] if row[0] <= len(sets) else []
-            width = (rows[0] if rows else row)[2]
-            if not names or len(row) != _LEADING_CELLS + len(names) * width or (row < 0).any():
+            size = len(names) * (rows[0] if rows else row)[2]
+            if size and len(row) == _LEADING_CELLS + size and row[3] >= 0 and not (row < 0).any():
+                rows.append(row)
+            elif not (text.is_cut_short and number == len(lines)):
                 why = "it does not hold a number for each column of its event set and each CPU"
                 raise text.bad_line(number, why, "Mend or delete that line.")
-            rows.append(row)
     return rows

@@ -5,42 +5,46 @@ import re
 import numpy as np
 
 from phased.batch import PERIOD_NS
-from phased.events import parse_event
-from phased.traces.sheet import Body, Header, split_cells
+from phased.events import IPC_EVENTS, parse_event
+from phased.traces.sheet import CsvBody, CsvHeader, split_cells
 from phased.traces.text import Roster, Text
 from phased.traces.trace import Trace
 
 _EVENTS = {"INST": "instructions", "ACYC": "cycles", "L3MISS": "cache-misses"}  # in millions
-_NAMES = re.compile(r'(?i)\bINST"?([,;\t|])[ "]*ACYC\b')
+_CYCLES = re.compile(r'(?i)(?:([,;\t|])[ "]*ACYC\b|\bACYC"?([,;\t|]))')
+_CORE = re.compile(r"(?i)core ?([0-9]{1,6})")
 _LEVELS = ("system", "core", "socket", "")  # the first that the file has is read
 
 
 def read_pcm(text: Text) -> Trace | None:
-    if not (match := _NAMES.search(text.head)):
+    if not (match := _CYCLES.search(text.head)):
         return None
     lines, index = text.head.split("\n"), text.head.count("\n", 0, match.start())
-    names = split_cells(lines[index], match[1])
-    above = split_cells(next(filter(str.strip, reversed(lines[:index])), ""), match[1])
+    separator = match[1] or match[2]
+    names = split_cells(lines[index], separator)
+    above = split_cells(next(filter(str.strip, reversed(lines[:index])), ""), separator)
     groups: dict[str, dict[str, int]] = {}
-    group = "System"
+    group, is_grouped = "System", lines[index].upper().count("ACYC") > 1
     for field, name in enumerate(names):
-        group = "".join(above[field : field + 1]) or group  # older versions name each group once
+        if is_grouped and any(above[field : field + 1]):  # older versions name each group once
+            group = above[field]
         if name.upper() in _EVENTS:
             groups.setdefault(group, {}).setdefault(_EVENTS[name.upper()], field)
-    events = [name for name in _EVENTS.values() if name in max(groups.values(), key=len)]
-    whole = [group for group in groups if len(groups[group]) == len(events)]
+    whole = [group for group in groups if groups[group].keys() >= set(IPC_EVENTS)]
+    if not whole:
+        return None
     chosen = next(filter(None, ([g for g in whole if g.lower().startswith(s)] for s in _LEVELS)))
+    events = [name for name in _EVENTS.values() if all(name in groups[g] for g in chosen)]
 
     roster = Roster(text.file)
-    for group in chosen:
-        if core := re.match(r"(?i)core ?(\d{1,6})", group):
-            roster.cpu(int(core[1]))
-        else:
-            roster.other(group) if len(chosen) > 1 else roster.whole_file()
-    header = Header(match[1], index, names, index + 1, lines[index + 1 :][:20], above)
-    parts = Body(text, header, [groups[group][event] for event in events for group in chosen])
+    owners = [
+        roster.cpu(int(core[1])) if core else roster.other(g) if chosen[1:] else roster.whole_file()
+        for g, core in zip(chosen, map(_CORE.match, chosen), strict=True)
+    ]
+    header = CsvHeader(separator, index, names, index + 1, lines[index + 1 :][:20], above)
+    parts = CsvBody(text, header, [groups[group][event] for event in events for group in chosen])
     table = np.rint(1e6 * np.concatenate([counts for counts, _ in parts], axis=1))
     by_event = table.reshape(len(events), len(chosen), -1).transpose(0, 2, 1)
     columns = {parse_event(e): counts.ravel() for e, counts in zip(events, by_event, strict=True)}
-    tick, owner = np.divmod(np.arange(by_event[0].size), len(chosen))
-    return roster.trace(owner, tick * PERIOD_NS, columns, [])
+    tick_ns = np.arange(table.shape[1]).repeat(len(chosen)) * PERIOD_NS
+    return roster.trace(np.tile(owners, table.shape[1]), tick_ns, columns, [])

@@ -16,7 +16,7 @@ _EXACT_TIME = r"(?<!\d)\d{1,10}\.\d{9}"
 _FRACTIONAL_TIME = r"\d{1,10}[.,]\d+(?:[eE][-+]\d\d?)?"  # as a spreadsheet or `jq` may leave it
 _ANY_TIME = rf"(?:{_FRACTIONAL_TIME}|\d{{1,10}})"
 _PERCENT = r"(?P<percent>\d{1,3}(?:[.,]\d\d?(?![\d.]))?)"
-_NAME_START = r'(?=[^\s\d#("]|\d+[._-]?[A-Za-z](?!\+))'  # 9p:read and 4.slice, but not 1E+07
+_NAME_START = r'(?=[^\s\d#("[]|\d+[._-]?[A-Za-z](?!\+))'  # 9p:read and 4.slice, but not 1E+07
 # What stands between the time and the count. A thread's name may hold anything, and seem to end
 # early, as `pool-1 #2` does.
 _KEYS = {
@@ -80,13 +80,13 @@ def _key_cells(key: str, gap: str) -> str:
 def _table(key: str) -> Grammar:
     """With `-x ' '` the line ends with the running time, and otherwise with remarks."""
     start = rf"(?! *#).*?(?P<time>{_EXACT_TIME}) +{_key_cells(key, ' +')}"
-    word = rf"{_NAME_START}\S+"
+    word, count = rf"{_NAME_START}\S+", count_pattern(".,", ".,", myriads=True)
     line = (
-        rf"{start}(?:{count_pattern('.,', '.,', myriads=True)}|{GAP})(?: (?P<unit>{word}))?"
-        rf" +(?P<event>(?!\[){word}(?: \[\w+\])?)(?: +(?P<cgroup>{word}))?(?= *$| +[\d#(])"
+        rf"{start}(?:(?=\d){count}|{GAP})(?: (?P<unit>{word}))?"
+        rf" +(?P<event>{word}(?: \[\w+\])?)(?: +(?P<cgroup>{word}))?(?= *$| +[\d#(\[])"
         rf"(?: +(?P<running>\d+) +|.*\( *(?=[\d.,]+%\)\s*$))?{_PERCENT}?"
     )
-    skip = rf"\s*(?:#|$)|{start}(?:#|Topdown|(?<=    )\d+[.,]\d\d )"  # metrics without a count
+    skip = rf"\s*(?:#|$)|{start}(?:#|Topdown|[A-Z]\w+ +#|(?<=    )\d+[.,]\d\d )"  # metrics without a count
     damaged = rf" *{_EXACT_TIME} (?!seconds)|.*{_EXACT_TIME} .*(?:cycles|instructions)"
     return Grammar(" ", key, line, skip, damaged)
 
@@ -101,9 +101,9 @@ def _separated(separator: str, key: str, is_exact: bool) -> Grammar:
         rf'(?![ "]*#)(?:.*?(?={_EXACT_TIME}{gap})|(?P<rounded>)[ "]*)'
         rf"(?P<time>{time}){gap}{_key_cells(key, gap)}"
     )
-    name = rf"{_NAME_START}(?:{inside}*?/[^/ ]*/)?{inside}*?(?::{MODIFIERS})?(?={gap}|[ \"]*$)"
+    name = rf"(?!{mark}){_NAME_START}(?:{inside}*?/[^/ ]*/)?{inside}*?(?::{MODIFIERS})?(?={gap}|[ \"]*$)"
     line = (
-        rf'{start}"?(?:{count_pattern(".,", ".,")}|{GAP})?{gap}'
+        rf'{start}"?(?:(?=\d){count_pattern(".,", ".,")}|{GAP})?{gap}'
         rf'"?(?P<unit>(?(rounded)(?:{_UNITS})?|(?!\d){inside}*?)){gap}"?(?P<event>{name})'
         rf'(?:{gap}"?(?P<cgroup>{_NAME_START}{inside}+))?'
         rf'(?:(?:{gap})+"?(?P<running>\d+(?:[.,]\d+E\+\d+)?){gap}"?{_PERCENT})?'
@@ -117,7 +117,7 @@ def _json(key: str) -> Grammar:
     """The members may be in any order."""
 
     def member(name: str, value: str) -> str:
-        return rf'(?=.*?"(?:{name})" *: *"?{value}(?<!\\)"? *(?:, *"|}}))'
+        return rf'(?=(?>.*?"(?:{name})" *:) *"?{value}(?<!\\)"? *(?:, *"|}}))'
 
     def string(name: str, field: str) -> str:
         return member(name, rf'(?<=")(?P<{field}>.{{0,4096}}?)(?=")')

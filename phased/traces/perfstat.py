@@ -21,8 +21,8 @@ from phased.events import IPC_EVENTS, Spelling, parse_event, parse_events
 from phased.traces.columns import Columns
 from phased.traces.hybrid import weigh_by_running_time
 from phased.traces.perflines import JSON, SCRIPT, Grammar, find_grammar, object_a_line
-from phased.traces.stencil import LARGEST_COUNT, Column, Fields, Stencil, parse_counts
-from phased.traces.text import MAX_EVENTS, Roster, Text
+from phased.traces.stencil import LARGEST_COUNT, Column, Fields, Stencil
+from phased.traces.text import MAX_EVENTS, Roster, Text, interval_clock
 from phased.traces.trace import Trace
 
 _NAMED = ("event", "key", "cgroup", "unit")
@@ -33,7 +33,7 @@ _ADVICE = (
 
 def read_perf(text: Text, grammar: Grammar) -> Trace:
     lines, roster = _Lines(text, grammar), Roster(text.file)
-    table = _Table(lines, partial(_series, roster, grammar))
+    table = _Pivot(lines, partial(_series, roster, grammar))
     _check_intervals(text, grammar, lines, table)
 
     columns = table.columns("count")
@@ -51,7 +51,7 @@ def read_perf(text: Text, grammar: Grammar) -> Trace:
             column *= 1e6
     is_sparse = grammar.key == "thread" or any(event.pmu for event in columns)
     notes = [] if is_sparse else _note_absent(text.file, table, seconds)
-    tick_ns, wall_ns = _clock(seconds)
+    tick_ns, wall_ns = interval_clock(seconds)
     columns[Spelling(WALL_TIME, "", "")] = wall_ns[table.interval]
     return roster.trace(table.owner, tick_ns[table.interval], columns, notes)
 
@@ -105,8 +105,7 @@ class _Lines:
             raise self._text.bad_line(number, why, advice)
         if re.match(self._grammar.damaged, line):
             why = f"{line.strip()[:60]!r} is not a time, a count and an event"
-            value = re.search(r'"counter-value" *: *"([^"]{1,60})"', line)
-            if value and parse_counts([value[1]])[0] < 0:
+            if value := re.search(r'"counter-value" *: *"(?![\d.,]+"|<not)([^"]{1,60})"', line):
                 why = f"{value[1]!r} is not a count"
             raise self._text.bad_line(number, why, _ADVICE)
 
@@ -116,7 +115,7 @@ class _Lines:
         return is_new and bool(self.field["time"][-1] != self.field["time"][0])
 
 
-class _Table:
+class _Pivot:
     """The row and the column of each line. `owner` and `interval` are by row."""
 
     def __init__(self, lines: _Lines, find_series: Callable[[str, str], int]) -> None:
@@ -154,9 +153,8 @@ class _Table:
         """An event that is in two groups is printed twice: the first count stands."""
         table = np.full((len(self.present), len(self.owner)), np.nan)
         lines = np.flatnonzero(~np.isnan(self._field["count"]))[::-1]
-        table[self._column[self._field["event"][lines]], self._row[lines]] = self._field[name][
-            lines
-        ]
+        column = self._column[self._field["event"][lines]]
+        table[column, self._row[lines]] = self._field[name][lines]
         return dict(zip(self.present, table, strict=True))
 
 
@@ -182,7 +180,7 @@ def _unescape(string: str) -> str:
     return string
 
 
-def _check_intervals(text: Text, grammar: Grammar, lines: _Lines, table: _Table) -> None:
+def _check_intervals(text: Text, grammar: Grammar, lines: _Lines, table: _Pivot) -> None:
     """Refuse intervals that have merged, and a foreign line beside one that lacks a count."""
     numbers, times, interval = lines.field["line"], lines.field["time"], table.line_interval
     if not interval.any():
@@ -209,7 +207,7 @@ def _check_intervals(text: Text, grammar: Grammar, lines: _Lines, table: _Table)
             raise text.bad_line(line, "it stands where a count is missing", _ADVICE)
 
 
-def _note_absent(file: str, table: _Table, seconds: Column) -> list[str]:
+def _note_absent(file: str, table: _Pivot, seconds: Column) -> list[str]:
     """perf prints each event in each interval, if only to say that it was not counted."""
     notes = []
     for event, present in table.present.items():
@@ -222,7 +220,7 @@ def _note_absent(file: str, table: _Table, seconds: Column) -> list[str]:
     return notes
 
 
-def _scale_differences(columns: Columns, table: _Table, lines: _Lines) -> None:
+def _scale_differences(columns: Columns, table: _Pivot, lines: _Lines) -> None:
     """From running totals to counts as `perf stat` prints them: scaled up if multiplexed."""
     enabled, running = table.columns("enabled"), table.columns("running")
     times = lines.field["time"][table.starts]
@@ -240,16 +238,3 @@ def _scale_differences(columns: Columns, table: _Table, lines: _Lines) -> None:
         column[:] = np.rint(column / (shares[event] if is_scaled else np.where(ran, 1, np.nan)))
     if is_scaled:
         weigh_by_running_time(columns, running, shares)
-
-
-def _clock(seconds: Column) -> tuple[NDArray[np.int64], Column]:
-    """Each interval's end since the start, and its length. `--append` starts the time over."""
-    ends = np.rint(seconds * 1e9)
-    lengths = np.diff(ends, prepend=0)
-    first = lengths <= 0
-    first[:1] = True
-    lengths[first] = ends[first]
-    tick_ns = np.minimum(np.cumsum(lengths), 2.0**62).astype(np.int64)
-    # A run whose beginning was cut off doesn't say how long its first interval was.
-    lengths[:-1][first[:-1] & (lengths[:-1] > 1.5 * lengths[1:]) & ~first[1:]] = np.nan
-    return tick_ns, lengths

@@ -41,10 +41,10 @@ _DECIMAL = {
 }
 
 
-Rows = tuple[Column, list[list[str]]]  # the counts and the keys, each by field
+CsvRows = tuple[Column, list[list[str]]]  # the counts and the keys, each by field
 
 
-class Header(NamedTuple):
+class CsvHeader(NamedTuple):
     separator: str
     line: int  # its index in the file
     names: list[str]
@@ -66,18 +66,18 @@ class Header(NamedTuple):
         return next(number for number, row in enumerate(rows, self.first_row + 1) if cell in row)
 
 
-def find_header(head: str) -> Header | None:
+def find_header(head: str) -> CsvHeader | None:
     """The header is the last row of names above the first row of numbers."""
     lines = head.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
     found = [_header_with(separator, lines) for separator in _SEPARATORS if separator in head + ","]
     return max(filter(None, found), key=_plausibility, default=None)
 
 
-def _plausibility(header: Header) -> tuple[int, int]:
+def _plausibility(header: CsvHeader) -> tuple[int, int]:
     return ipc_events(header.names), sum(len(row) == len(header.names) for row in header.sample(20))
 
 
-def _header_with(separator: str, lines: list[str]) -> Header | None:
+def _header_with(separator: str, lines: list[str]) -> CsvHeader | None:
     best, header = (0, 2), None  # by the events that IPC needs, then by all names
     for index, line in enumerate(lines):
         is_comment = _is_comment(line)
@@ -95,7 +95,7 @@ def _header_with(separator: str, lines: list[str]) -> Header | None:
     index, names = header
     units = takewhile(lambda line: not re.search(r"\d", line), lines[index + 1 : index + 3])
     first_row = index + 1 + len(list(units))
-    return Header(separator, index, names, first_row, lines[first_row:])
+    return CsvHeader(separator, index, names, first_row, lines[first_row:])
 
 
 def ipc_events(names: list[str]) -> int:
@@ -116,14 +116,14 @@ def split_cells(line: str, separator: str) -> list[str]:
     return [line]
 
 
-def read_sheet(text: Text, header: Header) -> Trace:
+def read_sheet(text: Text, header: CsvHeader) -> Trace:
     if len(header.names) > MAX_EVENTS:
         raise PhasedError(f"{text.file} has over {MAX_EVENTS} columns.", "Keep those that matter.")
     names, roster = [name.lower() for name in header.names], Roster(text.file)
     kind = next((name for name in _KEYS if name in names), "")
     keys = [kind, "comm"] if kind in _THREAD_KEYS else [kind] * bool(kind)
     events, notes = _count_fields(text, header, _decimal_mark(text, header))
-    body = Body(text, header, [*events.values()], [names.index(k) for k in keys if k in names])
+    body = CsvBody(text, header, [*events.values()], [names.index(k) for k in keys if k in names])
 
     @cache
     def series(key: str, comm: str = "") -> int:
@@ -149,22 +149,21 @@ def read_sheet(text: Text, header: Header) -> Trace:
     return roster.trace(owner, nth * PERIOD_NS, dict(zip(events, table, strict=True)), notes)
 
 
-class Body:
+class CsvBody:
     """The rows below a header. `keys` are the fields that say whose a row is."""
 
     def __init__(
-        self, text: Text, header: Header, fields: list[int], keys: Sequence[int] = ()
+        self, text: Text, header: CsvHeader, fields: list[int], keys: Sequence[int] = ()
     ) -> None:
         self._text, self._header, self._fields, self._keys = text, header, fields, keys
         self._width = max(field for field, name in enumerate(header.names, 1) if name)
         self._decimal = _decimal_mark(text, header)
         # Captions of totals count only in a first column that holds no other words.
-        words = [
-            row[0] for at, row in enumerate(header.sample()) if not at or not _TOTAL.match(row[0])
-        ]
+        firsts = [row[0] for row in header.sample()]
+        words = firsts[:1] + [cell for cell in firsts if not _TOTAL.match(cell)]
         self._has_totals = 0 not in (*fields, *keys) and not any(map(_NAME.match, words))
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[CsvRows]:
         first = skipped = self._header.first_row
         for chunk in self._text.chunks():
             lines = chunk.split("\n")[skipped:-1]
@@ -173,7 +172,7 @@ class Body:
             yield (is_plain and self._plain_rows(lines)) or self._any_rows(lines, first + 1)
             first, skipped = first + len(lines), 0
 
-    def _plain_rows(self, lines: list[str]) -> Rows | None:
+    def _plain_rows(self, lines: list[str]) -> CsvRows | None:
         """NumPy is several times as fast as the csv module, where each line is a plain sample."""
         types = dict.fromkeys(self._fields, "f8") | dict.fromkeys(self._keys, "O")
         dtype = [(str(field), types.get(field, "U1")) for field in range(self._width)]
@@ -188,7 +187,7 @@ class Body:
                 return counts, labels
         return None
 
-    def _any_rows(self, lines: list[str], first: int) -> Rows:
+    def _any_rows(self, lines: list[str], first: int) -> CsvRows:
         separator, rows = self._header.separator, []
         with suppress(csv.Error):
             rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
@@ -227,7 +226,7 @@ class Body:
 
 
 def _count_fields(
-    text: Text, header: Header, decimal: str
+    text: Text, header: CsvHeader, decimal: str
 ) -> tuple[dict[Spelling, int], list[str]]:
     """The columns of counts, in which a bad cell is an error, and notes on doubtful others."""
     events: dict[Spelling, int] = {}
@@ -252,7 +251,7 @@ def _count_fields(
     return events, notes
 
 
-def _decimal_mark(text: Text, header: Header) -> str:
+def _decimal_mark(text: Text, header: CsvHeader) -> str:
     cells = [cell for row in header.sample() for cell in row if _NUMBER.fullmatch(cell)]
     marked = [cell for cell in cells if not cell.isdigit()]
     votes = {mark: sum(bool(rule.search(c)) for c in marked) for mark, rule in _DECIMAL.items()}
@@ -264,6 +263,5 @@ def _decimal_mark(text: Text, header: Header) -> str:
     if any(len(cell) > 4 and cell.isdigit() for cell in cells):
         return doubtful[1]  # large numbers go ungrouped here
     why = f"{doubtful[0]} may be a fraction or a number of thousands"
-    raise text.bad_line(
-        header.line_of(doubtful[0]), why, "Save the file without thousands separators."
-    )
+    advice = "Save the file without thousands separators."
+    raise text.bad_line(header.line_of(doubtful[0]), why, advice)

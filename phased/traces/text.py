@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from phased.batch import WALL_TIME, Thread
 from phased.errors import PhasedError, printable
 from phased.traces.columns import Columns, merge, note_scopes
-from phased.traces.trace import Series, Trace
+from phased.traces.stencil import Column
+from phased.traces.trace import TraceSeries, Trace
 
 MAX_EVENTS = 512
 _CHUNK = 1 << 18  # characters; also the limit on a line
@@ -64,7 +65,7 @@ class Roster:
 
     def __init__(self, file: str) -> None:
         self._file = file
-        self.series: list[Series] = []
+        self.series: list[TraceSeries] = []
         self.cpus: list[int] = []
         self._program = printable(Path(file).name.split(".")[0]) or "trace"
         self._numbers: dict[object, int] = {}
@@ -87,7 +88,7 @@ class Roster:
         number = self._numbers.setdefault(name, len(self.series))
         if number == len(self.series):
             tid = number + 1 if tid is None else tid
-            self.series.append(Series(name, Thread(tid, tid, comm, comm, cgroup)))
+            self.series.append(TraceSeries(name, Thread(tid, tid, comm, comm, cgroup)))
             self.cpus.append(cpu)
         return number
 
@@ -119,3 +120,16 @@ class Roster:
             uncounted=tuple(event for event in columns if event not in events),
             notes=notes + note_scopes(self._file, spelled),
         )
+
+
+def interval_clock(seconds: Column) -> tuple[NDArray[np.int64], Column]:
+    """Each interval's end since the start, and its length. An appended run starts over."""
+    ends = np.rint(seconds * 1e9)
+    lengths = np.diff(ends, prepend=0)
+    first = lengths <= 0
+    first[:1] = True
+    lengths[first] = ends[first]
+    tick_ns = np.minimum(np.cumsum(lengths), 2.0**62).astype(np.int64)
+    # A run whose beginning was cut off doesn't say how long its first interval was.
+    lengths[:-1][first[:-1] & (lengths[:-1] > 1.5 * lengths[1:]) & ~first[1:]] = np.nan
+    return tick_ns, lengths

@@ -35,7 +35,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Series:
+class TraceSeries:
     """One thread's, CPU's or file's samples."""
 
     name: str  # unique within a trace
@@ -49,7 +49,7 @@ class Trace:
 
     file: str
     events: tuple[str, ...]
-    series: list[Series]
+    series: list[TraceSeries]
     owner: NDArray[np.int32]  # index into `series`
     tick_ns: NDArray[np.int64]
     cpu: NDArray[np.int32]  # -1 if unknown

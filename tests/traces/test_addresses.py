@@ -236,3 +236,18 @@ def test_a_header_names_the_address_column(tmp_path, top, form):
 def test_pins_null_pointer_and_lines_that_differ_in_their_order(read):
     assert read(b"0x401000: R (nil)\n0x401004: W 0x7ffda790\n") == [0, 0x7FFDA790]
     assert read(b"7fa0 R\nW 7fa8\n7fb0\n") == [0x7FA0, 0x7FA8, 0x7FB0]
+
+
+def test_a_decimal_column_beside_a_hexadecimal_one_is_not_guessed(tmp_path):
+    with pytest.raises(PhasedError, match="--address-column"):
+        addresses_in(tmp_path / "t", trace_of("{pc:#x} {K} {address}", False)[0])
+
+
+def test_digits_that_are_not_dineros_kinds(tmp_path):
+    assert addresses_in(tmp_path / "t", "0 7fa0\n3 7fa8\n", column=2) == [0x7FA0, 0x7FA8]
+    assert addresses_in(tmp_path / "t", "3 7fa0\n" * 9 + "7 7fa8\n") == [0x7FA0] * 9 + [0x7FA8]
+
+
+def test_addresses_that_a_spreadsheet_has_rounded_are_refused(tmp_path):
+    with pytest.raises(PhasedError, match="is not a memory reference"):
+        addresses_in(tmp_path / "t", trace_of("{k},{address:.2E},64,{tick}", False)[0])

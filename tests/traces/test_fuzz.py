@@ -14,6 +14,7 @@ from phased.evaluation.report import evaluate_files
 from phased.evaluation.scoring import Settings
 from phased.sources.replay import Replay
 from phased.traces import frames
+from tests.traces.test_other_tools import LIKWID, pcm, script
 from tests.traces.test_perfstat import KEYS, LOCALES, make
 from tests.traces.test_recording import VERSION_1
 from tests.traces.test_sheet import CLEAN
@@ -57,6 +58,12 @@ def text(rng):
     return mutate("".join(lines).encode(), rng)
 
 
+def other_tools(rng):
+    counters = {(cpu, -1, event): (30, 50) for cpu in (0, 1) for event in ("r08", "r11")}
+    forms = [LIKWID, script(counters), pcm(["System", "Core0"]), pcm(["Core0", "Core1"], ";", True)]
+    return mutate(rng.choice(forms).encode(), rng)
+
+
 def recording(rng):
     """Mutated under valid checksums, or nothing would get past them."""
     magic, _, rest = VERSION_1.read_bytes().partition(b"\n")
@@ -77,7 +84,7 @@ def packed(rng):
     return mutate(gzip.compress(rng.choice([CLEAN.encode(), VERSION_1.read_bytes()]), mtime=0), rng)
 
 
-@pytest.mark.parametrize("generate", [text, recording, packed])
+@pytest.mark.parametrize("generate", [text, other_tools, recording, packed])
 def test_no_crash_and_no_hang(tmp_path, generate):
     path = tmp_path / "trace"
     accepted = 0

@@ -171,3 +171,12 @@ def test_likwids_performance_groups_give_the_ipc_that_they_print(read):
     )
     assert usable(trace) == {"CPU0": [(4e9, 1e9), (1e9, 2e9)]}
     assert "estimate" in trace.notes[0]
+
+
+def test_a_whole_last_row_of_likwid_needs_no_newline(read):
+    assert usable(read(LIKWID.rstrip())) == usable(read(LIKWID))
+
+
+def test_pcms_columns_in_another_order(read):
+    trace = read(";System;;Other\nACYC;Date;INST;C0res%\n1.5;2024-03-05;3;50\n")
+    assert usable(trace) == {"all": [(3e6, 1.5e6)]}

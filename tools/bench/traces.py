@@ -1,6 +1,5 @@
-"""Reading counter files beside pandas, scoring at two sizes, recording and replay."""
+"""Reading counter files and address traces, scoring at two sizes, recording and replay."""
 
-import csv
 import subprocess
 import sys
 import tempfile
@@ -14,12 +13,20 @@ import pandas as pd
 
 from phased.batch import Batch, Thread
 from phased.sources.replay import Replay
+from phased.traces.addresses import read_addresses
 from phased.traces.counters import read_counters
 from phased.traces.recording import Recorder
 from tools import example_trace
 from tools.bench.figure import Figure
 
 _INTERVALS = 100_000
+_REFERENCES = 2_000_000
+_ADDRESS_LINES = {
+    "lackey": " L {:08x},8\n",
+    "pinatrace": "0x7f1234401000: R {:#x}\n",
+    "memtrace_simple": "{:#018x}:  8, r\n",
+    "gem5's packets": "r,{},64,123456789\n",
+}
 _PERF_COLUMNS = ["time", "count", "event"]
 
 # Each peer is told the layout, reads only the columns it needs, and ends with the same table.
@@ -48,6 +55,7 @@ def figures() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         yield from _reading(folder / "trace")
+        yield from _addresses(folder / "trace")
         yield from _scoring(folder / "trace")
         yield from _recording(folder / "recording")
 
@@ -67,35 +75,54 @@ def _seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _with_csv_module(path: Path) -> np.ndarray:
-    with path.open(newline="") as file:
-        _, *rows = csv.reader(file)
-    return np.array(rows, float)
+def _evaluate(path: Path) -> tuple[float, float]:
+    """Seconds, and peak megabytes."""
+    command = [sys.executable, "-c", _WITH_PEAK, "evaluate", "--json", path]
+    start = time.perf_counter()
+    result = subprocess.run(command, capture_output=True, check=True)
+    return time.perf_counter() - start, int(result.stderr) / 1024
 
 
 def _reading(path: Path) -> Iterator[Figure]:
+    """What users feel is reading's share of `evaluate`, so pandas is only for scale."""
     for form, peer in _PEERS.items():
-        intervals = 10 * _INTERVALS if form == "csv" else _INTERVALS
-        _write(path, intervals, form)
+        _write(path, _INTERVALS, form)
         jobs = partial(read_counters, path, progress=False), partial(peer, path)
         trace, frame = (job() for job in jobs)
         assert np.array_equal(trace.counts[:, :4], frame[list(trace.events[:4])].to_numpy())
         ours, theirs = np.min([[_seconds(job) for job in jobs] for _ in range(3)], axis=0)
-        rates = f"{intervals / ours / 1e6:.2f} M intervals/s; pandas {intervals / theirs / 1e6:.2f}"
-        yield Figure(f"reading {form}, 4 events", theirs / ours, "x pandas", rates, at_least=2)
-        if form == "csv":
-            theirs = _seconds(partial(_with_csv_module, path))
-            yield Figure("  and beside the csv module", theirs / ours, "x", at_least=2)
+        remark = (
+            f"pandas {_INTERVALS / theirs / 1e6:.2f}; {ours / _evaluate(path)[0]:.0%} of evaluate"
+        )
+        yield Figure(f"reading {form}, 4 events", _INTERVALS / ours / 1e6, "M intervals/s", remark)
+
+
+def _addresses(path: Path) -> Iterator[Figure]:
+    addresses = np.random.default_rng(0).integers(0x7FFD0000, 0x7FFF0000, _REFERENCES)
+
+    def read() -> None:
+        assert np.array_equal(np.concatenate(list(read_addresses(path))), addresses)
+
+    def uncompiled() -> None:
+        """The least that Python can do: it is told the layout, and checks nothing."""
+        with path.open("rb") as lines:
+            np.array([int(line[3:11], 16) for line in lines if line[1] != ord(" ")], np.uint64)
+
+    for tool, line in _ADDRESS_LINES.items():
+        path.write_text("".join(map(line.format, addresses.tolist())))
+        rate = _REFERENCES / min(_seconds(read) for _ in range(3)) / 1e6
+        yield Figure(f"reading {tool}", rate, "M references/s", at_least=10)
+        if tool == "lackey":
+            yield Figure(
+                "  in plain Python", _REFERENCES / _seconds(uncompiled) / 1e6, "M references/s"
+            )
 
 
 def _scoring(path: Path) -> Iterator[Figure]:
     costs = []
     for intervals in (_INTERVALS, 10 * _INTERVALS):
         _write(path, intervals, "perf-csv")
-        command = [sys.executable, "-c", _WITH_PEAK, "evaluate", "--json", path]
-        start = time.perf_counter()
-        result = subprocess.run(command, capture_output=True, check=True)
-        costs.append((time.perf_counter() - start, int(result.stderr) / 1024))
+        costs.append(_evaluate(path))
         what = f"phased evaluate, {intervals:,} intervals of perf stat"
         yield Figure(what, costs[-1][0], "s", f"peak {costs[-1][1]:.0f} MB")
     for what, small, large in zip(("time", "memory"), *costs, strict=True):
