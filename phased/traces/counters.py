@@ -15,7 +15,7 @@ from phased.traces import likwid, pcm, perflines, perfstat, sheet
 from phased.traces.files import STDIN, display_name, open_bytes, peek
 from phased.traces.frames import MAGIC, RecordingReader
 from phased.traces.text import Text
-from phased.traces.trace import Block, TraceSeries, Trace
+from phased.traces.trace import Block, Trace, TraceSeries
 
 _RECORD = "`perf stat -I 10 -e instructions,cycles -o FILE -- COMMAND`"
 
@@ -33,7 +33,9 @@ def read_counters(path: str | Path, *, progress: bool = True) -> Trace:
     file = display_name(path)
     with open_bytes(path, progress=progress) as stream:
         start, stream = peek(stream, len(MAGIC), path)
-        return _join(RecordingReader(stream, file), file) if start == MAGIC else _read_text(stream, file)
+        if start == MAGIC:
+            return _join(RecordingReader(stream, file), file)
+        return _read_text(stream, file)
 
 
 def read_each(files: Sequence[str]) -> Iterator[tuple[str, Trace]]:
@@ -151,5 +153,6 @@ def _name_series(threads: list[tuple[Thread, Thread]]) -> list[TraceSeries]:
     for thread, first in threads:
         name = f"{thread.comm}-{thread.tid}"
         seen[name] += 1
-        series.append(TraceSeries(name if seen[name] == 1 else f"{name}#{seen[name]}", thread, first))
+        name += f"#{seen[name]}" if seen[name] > 1 else ""
+        series.append(TraceSeries(name, thread, first))
     return series

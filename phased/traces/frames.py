@@ -71,7 +71,7 @@ def encode_ticks(ticks: Sequence[Tick]) -> bytes:
     rows = 0
     for tick in ticks:
         for slot, t in tick.changes:
-            stored = _StoredThread(t.pid, t.tid, t.comm, t.process, t.cgroup, t.program) if t else None
+            stored = t and _StoredThread(t.pid, t.tid, t.comm, t.process, t.cgroup, t.program)
             changes.append((rows, slot, stored))
         rows += tick.rows
     index = msgspec.json.encode(_Index(len(ticks), rows, ticks[0].restart, changes))

@@ -15,6 +15,7 @@ _UNITS = "msec|ns|Joules|MiB|Bytes"
 _EXACT_TIME = r"(?<!\d)\d{1,10}\.\d{9}"
 _FRACTIONAL_TIME = r"\d{1,10}[.,]\d+(?:[eE][-+]\d\d?)?"  # as a spreadsheet or `jq` may leave it
 _ANY_TIME = rf"(?:{_FRACTIONAL_TIME}|\d{{1,10}})"
+_BLANK = r"\s*(?:#|$)"
 _PERCENT = r"(?P<percent>\d{1,3}(?:[.,]\d\d?(?![\d.]))?)"
 _NAME_START = r'(?=[^\s\d#("[]|\d+[._-]?[A-Za-z](?!\+))'  # 9p:read and 4.slice, but not 1E+07
 # What stands between the time and the count. A thread's name may hold anything, and seem to end
@@ -78,37 +79,38 @@ def _key_cells(key: str, gap: str) -> str:
 
 
 def _table(key: str) -> Grammar:
-    """With `-x ' '` the line ends with the running time, and otherwise with remarks."""
+    """`0.100234046  CPU0  99.96 msec task-clock  /a.slice  #  1.0 CPUs utilized  (50.00%)`"""
     start = rf"(?! *#).*?(?P<time>{_EXACT_TIME}) +{_key_cells(key, ' +')}"
-    word, count = rf"{_NAME_START}\S+", count_pattern(".,", ".,", myriads=True)
-    line = (
-        rf"{start}(?:(?=\d){count}|{GAP})(?: (?P<unit>{word}))?"
-        rf" +(?P<event>{word}(?: \[\w+\])?)(?: +(?P<cgroup>{word}))?(?= *$| +[\d#(\[])"
-        rf"(?: +(?P<running>\d+) +|.*\( *(?=[\d.,]+%\)\s*$))?{_PERCENT}?"
-    )
-    skip = rf"\s*(?:#|$)|{start}(?:#|Topdown|[A-Z]\w+ +#|(?<=    )\d+[.,]\d\d )"  # metrics without a count
+    word = rf"{_NAME_START}\S+"
+    count = rf"(?:(?=\d){count_pattern('.,', '.,', myriads=True)}|{GAP})(?: (?P<unit>{word}))?"
+    event = rf"(?P<event>{word}(?: \[\w+\])?)(?: +(?P<cgroup>{word}))?(?= *$| +[\d#(\[])"
+    timing = rf"(?: +(?P<running>\d+) +|.*\( *(?=[\d.,]+%\)\s*$))?{_PERCENT}?"  # -x ' ' has both
+    metric_alone = rf"{start}(?:#|Topdown|[A-Z]\w+ +#|(?<=    )\d+[.,]\d\d )"
     damaged = rf" *{_EXACT_TIME} (?!seconds)|.*{_EXACT_TIME} .*(?:cycles|instructions)"
-    return Grammar(" ", key, line, skip, damaged)
+    return Grammar(
+        " ", key, f"{start}{count} +{event}{timing}", f"{_BLANK}|{metric_alone}", damaged
+    )
 
 
 def _separated(separator: str, key: str, is_exact: bool) -> Grammar:
-    """A time with perf's nine decimals may follow a program's output. Any other begins the line."""
+    """`0.100234046,CPU0,99.96,msec,task-clock,/a.slice,99960000,50.00,1.0,CPUs utilized`
+
+    A time with perf's nine decimals may follow a program's output. Any other must begin the line,
+    and have a unit that perf has, or the program's own numbers might pass for it.
+    """
     mark = re.escape(separator)
     gap, inside = rf'[ "]*{mark} *', rf'(?:(?!{mark})[^"])'
-    # A whole number may be the count that begins a line of totals.
-    time = _FRACTIONAL_TIME if is_exact else _ANY_TIME
-    start = (
-        rf'(?![ "]*#)(?:.*?(?={_EXACT_TIME}{gap})|(?P<rounded>)[ "]*)'
-        rf"(?P<time>{time}){gap}{_key_cells(key, gap)}"
-    )
-    name = rf"(?!{mark}){_NAME_START}(?:{inside}*?/[^/ ]*/)?{inside}*?(?::{MODIFIERS})?(?={gap}|[ \"]*$)"
-    line = (
-        rf'{start}"?(?:(?=\d){count_pattern(".,", ".,")}|{GAP})?{gap}'
-        rf'"?(?P<unit>(?(rounded)(?:{_UNITS})?|(?!\d){inside}*?)){gap}"?(?P<event>{name})'
-        rf'(?:{gap}"?(?P<cgroup>{_NAME_START}{inside}+))?'
-        rf'(?:(?:{gap})+"?(?P<running>\d+(?:[.,]\d+E\+\d+)?){gap}"?{_PERCENT})?'
-    )
-    skip = rf'(?:[\s"]|{mark})*(?:#|$)|{start}(?:"*{mark} *){{3}}'  # metrics without a count
+    time = _FRACTIONAL_TIME if is_exact else _ANY_TIME  # a line of totals begins with a count
+    lead = rf'(?![ "]*#)(?:.*?(?={_EXACT_TIME}{gap})|(?P<rounded>)[ "]*)'
+    start = rf"{lead}(?P<time>{time}){gap}{_key_cells(key, gap)}"
+    count = rf"(?:(?=\d){count_pattern('.,', '.,')}|{GAP})?"
+    unit = rf"(?P<unit>(?(rounded)(?:{_UNITS})?|(?!\d){inside}*?))"
+    name = rf"(?:{inside}*?/[^/ ]*/)?{inside}*?(?::{MODIFIERS})?"  # cpu/a,b/ may hold the separator
+    event = rf'(?P<event>(?!{mark}){_NAME_START}{name})(?={gap}|[ "]*$)'
+    cgroup = rf'(?:{gap}"?(?P<cgroup>{_NAME_START}{inside}+))?'
+    timing = rf'(?:(?:{gap})+"?(?P<running>\d+(?:[.,]\d+E\+\d+)?){gap}"?{_PERCENT})?'
+    line = rf'{start}"?{count}{gap}"?{unit}{gap}"?{event}{cgroup}{timing}'
+    skip = rf'(?:[\s"]|{mark})*(?:#|$)|{start}(?:"*{mark} *){{3}}'  # blank, or a metric alone
     damaged = rf' *{_EXACT_TIME}{mark}|[ "]*{_FRACTIONAL_TIME}{gap}.*(?:cycles|instructions)'
     return Grammar(separator, key, line, skip, damaged, is_exact)
 
@@ -136,7 +138,8 @@ def _json(key: str) -> Grammar:
         + "".join(f"(?:{one})?" for one in optional)
         + r'(?!\s*#|.*"event" *: *"").*}'
     )
-    return Grammar(JSON, key, line, r'\s*(?:#|$)|(?!.*"event" *: *"[^"]).*"metric', '.*"interval"')
+    metric_alone = '(?!.*"event" *: *"[^"]).*"metric'
+    return Grammar(JSON, key, line, f"{_BLANK}|{metric_alone}", '.*"interval"')
 
 
 def _script() -> Grammar:
@@ -145,7 +148,7 @@ def _script() -> Grammar:
     numbers = "".join(rf"(?P<{n}>\d{{1,20}}){gap}" for n in ("count", "enabled", "running", "time"))
     key = rf'[\s"]*(?P<key>-?\d{{1,6}}{gap}-?\d{{1,9}}){gap}'
     line = rf'{key}{numbers}(?P<event>{_NAME_START}[^"]*?)[\s",;]*$'
-    return Grammar(SCRIPT, "", line, rf"\s*(?:#|$)|.*{_SCRIPT_HEADER.pattern}", key)
+    return Grammar(SCRIPT, "", line, f"{_BLANK}|.*{_SCRIPT_HEADER.pattern}", key)
 
 
 def object_a_line(chunks: Iterator[str]) -> Iterator[str]:

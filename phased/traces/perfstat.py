@@ -26,6 +26,7 @@ from phased.traces.text import MAX_EVENTS, Roster, Text, interval_clock
 from phased.traces.trace import Trace
 
 _NAMED = ("event", "key", "cgroup", "unit")
+_TIMING = ("running", "percent", "enabled")  # read only where they matter
 _ADVICE = (
     "Mend or delete that line. `perf stat -o FILE` keeps a program's output out of the counts."
 )
@@ -64,7 +65,7 @@ class _Lines:
         self._events = 0  # that have been seen
         self.foreign: dict[int, bool] = {}  # other lines' numbers: whether each names an event
         self._text, self._grammar = text, grammar
-        self._numeric = ["time", "count"]
+        self._numeric = ["time", "count", *_TIMING] if grammar.form == SCRIPT else ["time", "count"]
         self._parts: dict[str, list[NDArray[Any]]] = defaultdict(list)
 
         stencil, first = Stencil(grammar.line, grammar.skip), 1
@@ -89,8 +90,8 @@ class _Lines:
             self._events = len(events)
             if self._events > MAX_EVENTS:
                 raise PhasedError(f"{self._text.file} has more than {MAX_EVENTS} events.")
-            if self._grammar.form == SCRIPT or any(parse_event(e.decode()).pmu for e in events):
-                self._numeric[2:] = "running", "percent", "enabled"
+            if any(parse_event(e.decode()).pmu for e in events):
+                self._numeric[2:] = _TIMING
         for name in self._numeric:
             if name not in self._parts:  # the lines so far have done without it
                 self._parts[name] = [np.full(len(part), np.nan) for part in self._parts["line"]]

@@ -13,7 +13,7 @@ from phased.batch import WALL_TIME, Thread
 from phased.errors import PhasedError, printable
 from phased.traces.columns import Columns, merge, note_scopes
 from phased.traces.stencil import Column
-from phased.traces.trace import TraceSeries, Trace
+from phased.traces.trace import Trace, TraceSeries
 
 MAX_EVENTS = 512
 _CHUNK = 1 << 18  # characters; also the limit on a line
