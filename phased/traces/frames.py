@@ -71,8 +71,8 @@ def encode_ticks(ticks: Sequence[Tick]) -> bytes:
     rows = 0
     for tick in ticks:
         for slot, t in tick.changes:
-            stored = t and _StoredThread(t.pid, t.tid, t.comm, t.process, t.cgroup, t.program)
-            changes.append((rows, slot, stored))
+            fields = (t.pid, t.tid, t.comm, t.process, t.cgroup, t.program) if t else None
+            changes.append((rows, slot, _StoredThread(*fields) if fields else None))
         rows += tick.rows
     index = msgspec.json.encode(_Index(len(ticks), rows, ticks[0].restart, changes))
     index += b" " * (-(_WORD.size + len(index)) % 8)  # aligns the columns
