@@ -5,7 +5,7 @@ import pytest
 
 from phased.workload.models.motifs import motifs
 from phased.workload.models.synthesis import relocated
-from phased.workload.models.vocabulary import Vocabulary, coverage
+from phased.workload.models.vocabulary import compare, vocabulary
 
 
 def program(layout, seed=0, length=3000):
@@ -55,7 +55,8 @@ def test_a_layout_is_recognised_on_other_data_and_a_shared_library_counts_for_li
     def windows(layout, *seeds):
         return np.array([np.r_[program(layout, seed), program(99, seed)] for seed in seeds])
 
-    vocabularies = [Vocabulary.of(windows(layout, 1, 2, 3)) for layout in range(3)]
-    covered = coverage(vocabularies, np.r_[windows(0, 4), windows(7, 4)])
-    assert covered[0, 0] > 10 * max(covered[1, 0], covered[0, 1])
-    assert coverage(vocabularies[:1], windows(7, 4)) > 10 * covered[0, 1]
+    vocabularies = [vocabulary(windows(layout, 1, 2, 3)) for layout in range(3)]
+    _, evidence = compare(vocabularies, np.r_[windows(0, 4), windows(7, 4)])
+    assert evidence[0, 0] > max(evidence[1, 0], evidence[0, 1]) + 2
+    _, with_one_label = compare(vocabularies[:1], windows(7, 4))
+    assert with_one_label > evidence[0, 1] + 2

@@ -43,3 +43,12 @@ def test_unlike_inputs_lower_the_held_out_score_and_a_file_keeps_it():
     assert alike.held_out > alike.familiar > unlike.held_out
     stored = modelfile.decode_model(modelfile.encode(unlike, excerpts))
     np.testing.assert_equal((stored.familiar, stored.held_out), (unlike.familiar, unlike.held_out))
+
+
+@pytest.mark.parametrize("source", ["data", "instructions", "all"])
+def test_a_trace_without_motifs_is_left_to_the_hmm(source):
+    recipe, stream = Recipe.of(source), np.arange(8 * 12_000, dtype=np.uint64)
+    taught, tested = (sample(windows([half], recipe)) for half in np.split(stream, 2))
+    models = {"bytes": teach([taught], recipe), "loop": teach([excerpt("loop", 1)], recipe)}
+    assert len(models["bytes"].vocabulary) == 0
+    assert {decision.label for decision in classify(models, tested.windows)} == {"bytes"}

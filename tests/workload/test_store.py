@@ -17,7 +17,7 @@ from phased.workload.models.footprint import Footprint
 from phased.workload.models.model import joined, sample, teach, train
 from phased.workload.models.store import Store, check_label, default_directory
 from phased.workload.models.synthesis import generate
-from phased.workload.models.vocabulary import Vocabulary
+from phased.workload.models.vocabulary import vocabulary
 from tests.workload.support import code_samples, trace, write
 
 RELEASED = Store(Path(__file__).parent / "models")  # written by releases; never rewrite
@@ -47,8 +47,8 @@ def test_a_model_with_a_footprint_or_a_vocabulary_still_opens_and_means_the_same
     today = Footprint.of(inputs[0])
     np.testing.assert_array_equal(live.footprint.blocks, today.blocks)
     assert live.footprint.log_odds(inputs[0][0]).min() > 0
-    assert len(traced.vocabulary.motifs) > 100
-    np.testing.assert_array_equal(traced.vocabulary.motifs, Vocabulary.of(inputs[1][0]).motifs)
+    assert len(traced.vocabulary) > 100
+    np.testing.assert_array_equal(traced.vocabulary, vocabulary(inputs[1][0]))
 
 
 def test_released_and_new_models_work_side_by_side(phased, tmp_path):

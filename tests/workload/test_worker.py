@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from tools.machines import wait_for
 
 NOBODY = 65534
 RESTLESS = ["perl", "-e", "while (1) { $x++ for 1..2500; select undef, undef, undef, 1e-6 }"]
+IN_THE_KERNEL = ["dd", "if=/dev/urandom", "of=/dev/null", "bs=4M"]
 PYTHON = Path(sys.executable).resolve().name
 
 
@@ -81,12 +83,12 @@ def test_a_process_is_followed_across_exec_and_forgotten_at_its_end(running, cle
     script = "trap \"exec perl -e '1 while 1'\" USR1; while :; do :; done"
     running.watch(process := start(cleanup, ["bash", "-c", script]))
     running.wait("bash")
-    assert timers(running.supervisor.pid) == 0  # between bursts
+    wait_for(lambda: not timers(running.supervisor.pid))  # between bursts
     process.send_signal(signal.SIGUSR1)
     running.wait("bash", "perl")
     found = running.supervisor.classes[process.pid]
     assert (found.pid, found.comm) == (process.pid, "perl")
-    assert 0.9 < found.confidence <= 1
+    wait_for(lambda: 0.9 < running.supervisor.classes[process.pid].confidence <= 1)
     process.kill()  # and not waited for: a zombie is still in /proc
     wait_for(lambda: not running.supervisor.classes, "the class to go")
 
@@ -131,7 +133,8 @@ while True:
 def test_a_process_that_switches_all_the_time_is_classified(running, cleanup, whole_machine):
     running.watch(start(cleanup, RESTLESS))
     running.wait("perl")
-    assert timers(running.supervisor.pid) == 0
+    wait_for(lambda: all(one.confidence > 0.9 for one in running.supervisor.classes.values()))
+    wait_for(lambda: not timers(running.supervisor.pid))
 
 
 def test_a_killed_worker_comes_back_ever_more_slowly_and_repeats_nothing(running, cleanup, caplog):
@@ -209,10 +212,10 @@ worker.main()
     worker = start(cleanup, [sys.executable, "-c", script, "/nonexistent"], **pipes)
     worker.stdin.write(b"[1, %d]\n" % own.pid)
     worker.stdin.flush()
-    expected, heard = {(own.pid, "perl", None), (1, None, "denied")}, set()
+    expected, heard = {(own.pid, "perl", 1, None), (1, None, 0, "denied")}, set()
     while not expected <= heard:
         verdict = json.loads(worker.stdout.readline())
-        heard.add((verdict["pid"], verdict.get("label"), verdict.get("reason")))
+        heard.add(tuple(map(verdict.get, ["pid", "label", "confidence", "reason"])))
     assert b"Traceback" not in worker.communicate()[1]
     assert worker.returncode == 0
 
@@ -242,6 +245,7 @@ def test_the_short_processes_of_one_program_get_its_class(running, cleanup):
 def test_an_untaught_service_whose_work_changes_becomes_unknown(tmp_path, cleanup, monkeypatch):
     monkeypatch.setattr(watcher, "_REST_IN_DOUBT", 0)
     monkeypatch.setattr(watcher, "_REST_SETTLED", 0)
+    monkeypatch.setattr(watcher, "_PATIENCE", 999)
     script = (
         "$SIG{USR1} = sub { $slow = 1 }; $x++ until $slow; @s = sort map { rand } 1..999 while 1"
     )
@@ -253,17 +257,26 @@ def test_an_untaught_service_whose_work_changes_becomes_unknown(tmp_path, cleanu
         while True:
             worker.plan([service.pid])
             poller.poll(0.1)
-            yield from (one.label for one in worker.collect(()) if not one.reason)
+            yield from (one.label for one in worker.collect(()))
 
     assert list(islice(labels(), 3)) == ["perl"] * 3
     service.send_signal(signal.SIGUSR1)
     assert None in islice(labels(), 3)
 
 
-def test_a_process_that_keeps_to_the_kernel_or_hardly_runs_has_that_as_its_reason(running, cleanup):
-    random = ["dd", "if=/dev/urandom", "of=/dev/null", "bs=4M"]
+def test_untaught_a_process_that_fills_no_window_gets_its_name_with_little_confidence(
+    running, cleanup
+):
+    running.watch(start(cleanup, IN_THE_KERNEL))
+    running.wait("dd")
+    assert running.changes[0].confidence < 0.5
+
+
+def test_taught_a_process_that_fills_no_window_has_a_reason(phased, running, cleanup):
+    phased.models.mkdir()
+    shutil.copy(Path(__file__).parent / "models/live.model", phased.models)
     expected = {
-        start(cleanup, random).pid: "kernel",
+        start(cleanup, IN_THE_KERNEL).pid: "kernel",
         start(cleanup, ["sleep", "99"]).pid: "sampling",
     }
     running.busy, unclassified = list(expected), running.supervisor.unclassified

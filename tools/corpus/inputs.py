@@ -205,3 +205,30 @@ FRESH_PYTHON_KINDS = {
     "wrapping": _repeated(f"import textwrap; {_WORDS}", "textwrap.wrap(' '.join(words))"),
     "shuffling": _repeated(f"import random; {_WORDS}", "random.shuffle(words)"),
 }
+
+DC = {
+    "loops": "0 [1 + d d * 1009 % s. lfx] sf lfx",
+    "powers": "[7 3000 ^ s. lfx] sf lfx",
+    "roots": "300 k [2 v s. lfx] sf lfx",
+}
+JAVASCRIPT = {
+    "objects": "var h = {}; for (var i = 0; ; i++) h['k' + i * 7919 % 5003] = {n: i}",
+    "recursion": "function f(n) { return n < 2 ? n : f(n - 1) + f(n - 2) } for (;;) f(20)",
+    "strings": "for (var i = 0; ; i++) ('the fox ' + i).split(' ').join('-').toUpperCase()",
+}
+RIPGREP = {
+    "classes": "[a-f]{3}[^ ]* [x-z]",
+    "doubles": r"\b\w+ee\w* \w{7}\b",
+    "words": "cat|ox|elk",
+}
+XML = {
+    "counting": ["--xpath", "count(//w[@n mod 3 = 1])"],
+    "printing": ["--format"],
+    "streaming": ["--stream"],
+}
+
+
+def xml() -> bytes:
+    sentences = text()[: SIZE // 16].decode().splitlines()
+    marked = ("".join(f'<w n="{len(w)}">{w}</w>' for w in one.split()) for one in sentences)
+    return f"<text>{''.join(f'<s>{one}</s>' for one in marked)}</text>".encode()

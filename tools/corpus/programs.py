@@ -34,9 +34,6 @@ OTHERS = {
     "sed": list(inputs.SED),
     "tcl": list(inputs.TCL),
     "zstd": ["text", "binary", "audio"],
-}
-# Nothing was chosen on these, so they show how far the figures carry over.
-FRESH = {
     "as": list(inputs.SOURCES),
     "brotli": ["text", "binary", "audio"],
     "dash": list(inputs.DASH),
@@ -48,10 +45,23 @@ FRESH = {
     "ruby": list(inputs.RUBY),
     "sort": list(inputs.SORT),
 }
+# Nothing was chosen on these, so they show how far the figures carry over.
+FRESH = {
+    "bzip3": ["text", "binary", "audio"],
+    "dc": list(inputs.DC),
+    "jimsh": list(inputs.TCL),
+    "lzop": ["text", "binary", "audio"],
+    "mujs": list(inputs.JAVASCRIPT),
+    "nawk": list(inputs.AWK),
+    "ripgrep": list(inputs.RIPGREP),
+    "tcc": list(inputs.SOURCES),
+    "xmllint": list(inputs.XML),
+    "zsh": list(inputs.BASH),
+}
 ALL = MAIN | OTHERS | FRESH
 # Millions of references.
 _START_UP = {"cc1": 24, "gnuchess": 56, "python3": 34, "sqlite3": 8, "tcl": 12, "zstd": 12}
-_START_UP |= {"as": 12, "brotli": 12, "jq": 200, "php": 60, "ruby": 100}
+_START_UP |= {"as": 12, "brotli": 12, "jq": 200, "php": 60, "ruby": 100, "ripgrep": 30}
 _OPTIONS = {"brotli": ["-9"], "lz4": ["-9", "-m"], "xz": ["-T1"], "zstd": ["--single-thread"]}
 _REPEATS = 2000  # of a data file
 
@@ -75,15 +85,35 @@ class Run:
             return str(path)
 
         match self.label:
-            case "brotli" | "bzip2" | "gzip" | "lz4" | "lzip" | "xz" | "zstd":
+            case "brotli" | "bzip2" | "bzip3" | "lzop" | "gzip" | "lz4" | "lzip" | "xz" | "zstd":
                 data = {"text": inputs.text, "audio": inputs.audio, "binary": _binary}[self.input]
                 options = _OPTIONS.get(self.label, [])
-                repeats = 1 if self.label == "brotli" else _REPEATS  # its -c takes one file
+                repeats = (
+                    1 if self.label in ("brotli", "bzip3") else _REPEATS
+                )  # their -c takes one file
                 name = "lzip.lzip" if self.label == "lzip" else self.label  # as Debian has it
                 return [program(name, self.label), *options, "-c", *[file(data)] * repeats]
             case "as":
                 assembly = file(lambda: _assembly(self.input), f"{self.input}.s")
                 return [program("as", "binutils"), assembly, "-o", "/dev/zero"]
+            case "dc":
+                return [program("dc"), "-e", inputs.DC[self.input]]
+            case "mujs":
+                return [
+                    program("mujs"),
+                    file(inputs.JAVASCRIPT[self.input].encode, f"{self.input}.js"),
+                ]
+            case "ripgrep":
+                texts = [file(inputs.text, "text")] * _REPEATS
+                return [program("rg", "ripgrep"), "-j1", inputs.RIPGREP[self.input], *texts]
+            case "tcc":
+                source = file(lambda: inputs.source(inputs.SOURCES[self.input]), f"{self.input}.c")
+                return [program("tcc"), "-c", *[source] * _REPEATS]
+            case "xmllint":
+                documents = [file(inputs.xml, "xml")] * _REPEATS
+                return [program("xmllint", "libxml2-utils"), *inputs.XML[self.input], *documents]
+            case "zsh":  # which spells one change of case differently
+                return [program("zsh"), "-fc", inputs.BASH[self.input].replace("^^", ":u")]
             case "dash":
                 return [program("dash"), "-c", inputs.DASH[self.input]]
             case "diff":
@@ -98,10 +128,10 @@ class Run:
             case "sort":
                 texts = [file(inputs.text, "text")] * 8
                 return [program("sort"), "--parallel=1", *inputs.SORT[self.input], *texts]
-            case "awk" | "gawk":
+            case "awk" | "gawk" | "nawk":
                 texts = [file(inputs.text, "text")] * _REPEATS
                 return [
-                    program("mawk" if self.label == "awk" else "gawk"),
+                    program({"awk": "mawk", "gawk": "gawk", "nawk": "original-awk"}[self.label]),
                     inputs.AWK[self.input],
                     *texts,
                 ]
@@ -114,9 +144,12 @@ class Run:
                 return [program("m4"), file(inputs.M4[self.input].encode, f"{self.input}.m4")]
             case "lua":
                 return [program("lua5.4"), "-e", inputs.LUA[self.input]]
-            case "tcl":
+            case "tcl" | "jimsh":
                 script = file(inputs.TCL[self.input].encode, f"{self.input}.tcl")
-                return [program("tclsh8.6", "tcl8.6"), script]
+                return [
+                    program("tclsh8.6", "tcl8.6") if self.label == "tcl" else program("jimsh"),
+                    script,
+                ]
             case "grep" | "sed":
                 script = (inputs.GREP if self.label == "grep" else inputs.SED)[self.input]
                 return [program(self.label), "-E", script, *[file(inputs.text, "text")] * _REPEATS]

@@ -51,6 +51,11 @@ class Burst:
             self._release(place)
         return bool(places)
 
+    @property
+    def count(self) -> int:
+        """Of the samples that have been read."""
+        return len(self._samples)
+
     def is_full(self) -> bool:
         for place in self._rings:
             self._read(place)

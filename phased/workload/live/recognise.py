@@ -98,6 +98,10 @@ class Recogniser:
         self._taught, self._self_taught = Taught(store), SelfTaught()
         self._baselines: dict[tuple[str, int], Baseline] = {}  # by program and command
 
+    @property
+    def is_taught(self) -> bool:
+        return bool(self._taught.models)
+
     def refresh(self) -> bool:
         """Returns whether the taught models have changed."""
         return self._taught.refresh()

@@ -17,7 +17,7 @@ from phased.workload.live.protocol import Reason, Verdict
 from phased.workload.live.reasons import Reasons
 from phased.workload.live.recognise import LIVE, MAX_PROGRAMS, Recogniser, recalled
 from phased.workload.live.threads import Threads
-from phased.workload.models.classifier import Debouncer
+from phased.workload.models.classifier import Debouncer, Decision
 from phased.workload.models.features import Addresses
 from phased.workload.models.store import Store
 
@@ -30,6 +30,7 @@ _FIRST_WINDOWS = 3  # of a process; it is in doubt until then
 _LONGEST_REST = 120.0
 _REST_AFTER_FAILURE = 30.0
 _REST_AFTER_TURN = 2.0  # in which another process can take the next one
+_PATIENCE = 4.0  # for a first window, before an untaught process gets a class without one
 _SHORT_LIFE = 3.0  # a process that ends sooner speaks for its program's other short ones
 # Bursts are rationed, which bounds the worker's CPU and what a run of short processes loses.
 _RATION = 0.5  # bursts a second
@@ -48,7 +49,7 @@ class _Process:
     samples: Addresses = field(default_factory=lambda: np.empty(0, np.uint64))  # under a window
     windows: int = 0
     debouncer: Debouncer | None = None  # once it has a class from a window of its own
-    has_class: bool = False  # that, or its program's
+    has_class: bool = False  # that, or its program's for the time being
     denied: bool = False
     due: float = 0.0  # of the next burst
 
@@ -93,8 +94,8 @@ class Watcher:
                 reason = self._sample(pid, now, spare=busiest[: rank + 1])
             except OSError as error:
                 reason = self._fail(pid, error)
-            if reason and not (pid in self._processes and self._processes[pid].has_class):
-                self._verdicts += self._reasons.note(pid, reason, now)
+            if reason:
+                self._account_for(pid, reason, now)
 
     def collect(self, ended: Container[int]) -> list[Verdict]:
         """What there is to tell since the last call. `ended` are hung-up descriptors."""
@@ -129,6 +130,20 @@ class Watcher:
         if process.threads.keep_to_kernel:
             return "kernel"
         return "queued" if pid not in self._bursts and (quiet or restless) else "sampling"
+
+    def _account_for(self, pid: int, reason: Reason, now: float) -> None:
+        """If the process has no class, say why. Untaught, one that is slow to sample gets one."""
+        process = self._processes.get(pid)
+        if process and process.has_class:
+            return
+        if not process or reason == "denied" or self._recogniser.is_taught:
+            self._verdicts += self._reasons.note(pid, reason, now)
+        elif now >= process.seen + _PATIENCE:
+            # Its windows would be learned under this name. They will raise the confidence.
+            samples = len(process.samples) + (self._bursts[pid].count if pid in self._bursts else 0)
+            decision = Decision(process.identity.program, min(1, samples / LIVE.references))
+            process.has_class = True
+            self._verdicts.append(verdict(pid, process.identity.comm, decision))
 
     def _finish(self, pid: int, identity: processes.Identity) -> None:
         """Classify the process's window."""
@@ -176,7 +191,9 @@ class Watcher:
     def _refresh_models(self) -> None:
         if self._recogniser.refresh():
             self._pools.clear()
-            for process in self._processes.values():
+            for pid, process in self._processes.items():
+                if process.has_class and not process.debouncer:  # it may never fill a window
+                    self._verdicts.append(verdict(pid, process.identity.comm, Decision(None, 0)))
                 process.debouncer, process.due = None, 0.0
 
     def _recall(self, pid: int, now: float) -> _Process:

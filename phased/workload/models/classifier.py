@@ -8,18 +8,17 @@ import numpy as np
 from phased.workload.models.features import Windows
 from phased.workload.models.hmm import Reals
 from phased.workload.models.model import Model, hyperparameters
-from phased.workload.models.vocabulary import coverage
+from phased.workload.models.vocabulary import compare
 
 _EXPECTED = np.log(20)  # the prior odds of an expected label
 _SMOOTHING = 0.5  # the newest window's weight in a steady confidence
 # In nats a feature:
 _LEEWAY = 0.3  # by which a threshold may exceed the label's own held-out score
 _MOTIF_LEEWAY = 1.0  # by which it falls where motifs turn most strangers away
-# A window's coverage is the share of its motifs that a label knows.
-_COVERAGE_WEIGHT = 30  # nats a frame, for e times the coverage
-_CHANCE_COVERAGE = 0.002  # differences well below this mean nothing
-_LEAST_COVERAGE = 0.011  # of the label's typical one: other inputs share little of a program
-_COVERAGE_SHARPNESS = 2  # log odds, for e times the coverage
+_MOTIF_WEIGHT = 30  # nats a frame of an HMM's score, for one nat from the motifs
+# Other inputs share little of a program's code. More of it shows in its instruction references.
+_LEAST_EVIDENCE = {"data": -5.7, "all": -5.1, "instructions": -4.6}
+_EVIDENCE_SHARPNESS = 1.4  # log odds, for one nat of evidence
 
 
 class Decision(NamedTuple):
@@ -65,12 +64,15 @@ def weigh(models: Sequence[Model], windows: Windows) -> Evidence:
     for model, odds in zip(models, log_odds, strict=True):
         if model.footprint and odds.max() >= 0:
             np.minimum(odds, model.footprint.log_odds(windows.addresses), out=odds)
-    if vocabularies := [model.vocabulary for model in models if model.vocabulary]:
-        covered = coverage(vocabularies, windows.addresses) + _CHANCE_COVERAGE
-        least = _LEAST_COVERAGE * np.array([[one.typical] for one in vocabularies])
-        ratios = covered / (least + _CHANCE_COVERAGE)
-        log_odds = np.minimum(log_odds, _COVERAGE_SHARPNESS * np.log(ratios))
-        scores += _COVERAGE_WEIGHT * np.log(covered)
+    if vocabularies := [model.vocabulary for model in models if model.vocabulary is not None]:
+        likeness, evidence = compare(vocabularies, windows.addresses)
+        familiar = np.array([[model.familiar] for model in models])
+        evidence += (scores - np.minimum(familiar, np.median(familiar))) / _MOTIF_WEIGHT
+        evidence -= _LEAST_EVIDENCE[models[0].recipe.source]
+        log_odds = np.minimum(log_odds, _EVIDENCE_SHARPNESS * evidence)
+        scores += _MOTIF_WEIGHT * likeness
+        # Among many labels some loose one would take a stranger, so only the likeliest is asked.
+        log_odds[:] = np.take_along_axis(log_odds, scores.argmax(0)[None], 0)
     return Evidence(scores / temperature, log_odds)
 
 
@@ -86,7 +88,7 @@ def thresholds(models: Sequence[Model]) -> Reals:
     own = np.array([np.inf if model.held_out is None else model.held_out for model in models])
     familiar = [model.familiar for model in models]
     least = np.minimum(np.minimum(own + _LEEWAY * recipe.width, familiar), shared)
-    return np.asarray(least - (_MOTIF_LEEWAY * recipe.width if models[0].vocabulary else 0))
+    return np.asarray(least - (0 if models[0].vocabulary is None else _MOTIF_LEEWAY * recipe.width))
 
 
 def probability(log_odds: float) -> float:

@@ -9,8 +9,9 @@ import numpy as np
 from phased.workload.models.features import Recipe, Windows
 from phased.workload.models.footprint import Footprint
 from phased.workload.models.hmm import Gaussians, Hmm, Reals, Topology, fit_continuous
+from phased.workload.models.motifs import Motifs
 from phased.workload.models.quantise import Frames
-from phased.workload.models.vocabulary import Vocabulary
+from phased.workload.models.vocabulary import vocabulary
 
 MAX_WINDOWS = 128  # kept for a label, shared evenly between its excerpts
 MAX_INPUTS = 32
@@ -64,7 +65,7 @@ class Model:
     held_out: float | None = None  # and one that most windows of other inputs reach, if known
     # Only with the locality features. The first release saved neither.
     footprint: Footprint | None = None  # of live samples, unless it covers all a program's work
-    vocabulary: Vocabulary | None = None  # of traces
+    vocabulary: Motifs | None = None  # of traces
 
     def scores(self, windows: Frames) -> Reals:
         return self.hmm.scores(windows) / self.recipe.frames
@@ -86,7 +87,7 @@ def teach(excerpts: Sequence[Excerpt], recipe: Recipe, topology: Topology = "erg
 
 def with_vocabulary(model: Model, excerpts: Sequence[Excerpt]) -> Model:
     addresses = np.concatenate([excerpt.windows.addresses for excerpt in excerpts])
-    return replace(model, vocabulary=Vocabulary.of(addresses))
+    return replace(model, vocabulary=vocabulary(addresses))
 
 
 def train(windows: Frames, recipe: Recipe, topology: Topology = "ergodic") -> Model:

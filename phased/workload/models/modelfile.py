@@ -17,7 +17,6 @@ from phased.workload.models.features import FRAME, Recipe, Windows
 from phased.workload.models.footprint import Footprint
 from phased.workload.models.hmm import Gaussians, Hmm
 from phased.workload.models.model import MAX_INPUTS, MAX_WINDOWS, Excerpt, Model
-from phased.workload.models.vocabulary import Vocabulary
 
 VERSION = 1
 MAX_SIZE = 32 << 20  # bytes, about twice the largest possible model
@@ -44,11 +43,6 @@ class _StoredFootprint(msgspec.Struct):
     threshold: _Share
 
 
-class _StoredVocabulary(msgspec.Struct):
-    motifs: bytes  # little-endian int32
-    typical: _Share
-
-
 class _Body(msgspec.Struct):
     recipe: Recipe
     start: list[float]
@@ -60,7 +54,7 @@ class _Body(msgspec.Struct):
     held_out: float | None
     excerpts: list[_StoredExcerpt] = msgspec.field(name="lessons")
     footprint: _StoredFootprint | None = None
-    vocabulary: _StoredVocabulary | None = None
+    vocabulary: bytes | None = None  # little-endian int32
 
 
 def encode(model: Model, excerpts: Sequence[Excerpt]) -> bytes:
@@ -81,9 +75,8 @@ def encode(model: Model, excerpts: Sequence[Excerpt]) -> bytes:
     if footprint := model.footprint:
         ceilings = dict(zip(footprint.blocks.tolist(), footprint.ceilings.tolist(), strict=True))
         fields.footprint = _StoredFootprint(ceilings, footprint.threshold)
-    if vocabulary := model.vocabulary:
-        motifs = vocabulary.motifs.astype("<i4").tobytes()
-        fields.vocabulary = _StoredVocabulary(motifs, vocabulary.typical)
+    if model.vocabulary is not None:
+        fields.vocabulary = model.vocabulary.astype("<i4").tobytes()
     body = msgspec.msgpack.encode(fields)
     return b"phased-workload-model %d %08x\n" % (VERSION, zlib.crc32(body)) + body
 
@@ -107,9 +100,7 @@ def decode_model(data: bytes) -> Model:
         and (body.freedom is None or 1 <= body.freedom < 1e6)
         and abs(body.familiar) + abs(body.held_out or 0) < 1e12
         and (not body.footprint or (body.footprint.ceilings and body.recipe.source == "live"))
-        and (
-            not body.vocabulary or (body.recipe.has_motifs and not len(body.vocabulary.motifs) % 4)
-        )
+        and (body.vocabulary is None or (body.recipe.has_motifs and not len(body.vocabulary) % 4))
     ):
         raise UnreadableError("has impossible parameters")
     emission = Gaussians(means, variances, freedom=body.freedom)
@@ -118,9 +109,8 @@ def decode_model(data: bytes) -> Model:
         blocks, ceilings = zip(*sorted(footprint.ceilings.items()), strict=True)
         arrays = np.array(blocks, np.uint64), np.array(ceilings)
         return replace(model, footprint=Footprint(*arrays, footprint.threshold))
-    if vocabulary := body.vocabulary:
-        motifs = np.frombuffer(vocabulary.motifs, "<i4")
-        return replace(model, vocabulary=Vocabulary(motifs, vocabulary.typical))
+    if body.vocabulary is not None:
+        return replace(model, vocabulary=np.frombuffer(body.vocabulary, "<i4"))
     return model
 
 

@@ -1,7 +1,6 @@
-"""The motifs that a label's traces have shown, and how much of a window they explain."""
+"""The motifs that a label's traces have shown, and what they say about a window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,37 +10,36 @@ from phased.workload.models.motifs import Motifs, motifs
 
 _LEAST_WINDOWS = 2  # that show a motif, if it is to be kept
 _RARITY = 3  # a motif that n labels know counts 1 / n ** _RARITY: it is probably a library's
-_FEW_MOTIFS, _USUAL_MOTIFS = 10, 1000  # in a window
+# Counts of motifs are relative to a usual one, and have a few added so that none is zero.
+_FEW_IN_WINDOW, _USUAL_IN_WINDOW = 10, 1000
+_FEW_IN_VOCABULARY, _USUAL_IN_VOCABULARY = 100, 3000
+_CHANCE_LIKENESS, _CHANCE_COVERAGE = 0.002, 0.001  # differences well below these mean nothing
+_CHANCE_GROWTH = 0.7  # the power of a vocabulary's size with which its chance matches grow
 
 
-@dataclass(frozen=True, eq=False)
-class Vocabulary:
-    motifs: Motifs
-    typical: float  # the share of a taught window's motifs that another window had too
-
-    @classmethod
-    def of(cls, windows: Addresses) -> "Vocabulary":
-        found = np.concatenate([motifs(window.ravel()) for window in windows])
-        distinct, counts = np.unique(found, return_counts=True)
-        kept = counts >= min(_LEAST_WINDOWS, len(windows))
-        return cls(distinct[kept], float(counts[kept].sum() / max(1, len(found))))
+def vocabulary(windows: Addresses) -> Motifs:
+    found = np.concatenate([motifs(window.ravel()) for window in windows])
+    distinct, counts = np.unique(found, return_counts=True)
+    return distinct[counts >= min(_LEAST_WINDOWS, len(windows))]
 
 
-def coverage(vocabularies: Sequence[Vocabulary], windows: Addresses) -> Reals:
-    """For each vocabulary and window, the weighted share of the window's motifs that it has.
+def compare(vocabularies: Sequence[Motifs], windows: Addresses) -> tuple[Reals, Reals]:
+    """Two logarithms, by vocabulary and window, from the motifs that they share.
 
-    A share of few motifs may be chance, so it is scaled by the square root of their number.
+    Likeness is a cosine, which compares labels. Evidence is how far the match exceeds chance.
     """
     found = [motifs(window.ravel()) for window in windows]
     owners = np.repeat(np.arange(len(found)), [len(one) for one in found])
     distinct, places = np.unique(np.concatenate(found), return_inverse=True)
-    known = np.array([np.isin(distinct, one.motifs, assume_unique=True) for one in vocabularies])
+    known = np.array([np.isin(distinct, one, assume_unique=True) for one in vocabularies])
     weights = 1 / np.maximum(known.sum(0), 1) ** _RARITY
-
-    def totals(values: Reals) -> Reals:
-        return np.bincount(owners, values[places], len(found)).astype(float)
-
-    explained, everything = np.array([totals(weights * row) for row in known]), totals(weights)
-    # A window with no motifs has nothing that is strange.
-    shares = np.divide(explained, everything, out=np.ones(explained.shape), where=everything > 0)
-    return np.asarray(shares * np.sqrt(np.maximum(everything, _FEW_MOTIFS) / _USUAL_MOTIFS))
+    everything, *shared = (
+        np.bincount(owners, row[places], len(found)) for row in (weights, *(weights * known))
+    )
+    coverage = np.array(shared) / np.sqrt((everything + _FEW_IN_WINDOW) * _USUAL_IN_WINDOW)
+    sizes = np.array([[len(one) + _FEW_IN_VOCABULARY] for one in vocabularies])
+    relative = sizes / _USUAL_IN_VOCABULARY
+    return (
+        np.log(coverage / np.sqrt(relative) + _CHANCE_LIKENESS),
+        np.log((coverage + _CHANCE_COVERAGE) / relative**_CHANCE_GROWTH),
+    )

@@ -183,7 +183,7 @@ def models_for(store: Store, options: RecipeOptions) -> dict[str, Model]:
     if len(recipes) == 1:
         usable = {label: model for label, model in stored.items() if model.recipe in recipes}
         for label, model in usable.items():
-            if model.recipe.has_motifs and not model.vocabulary:  # saved by the first release
+            if model.recipe.has_motifs and model.vocabulary is None:  # saved by the first release
                 usable[label] = with_vocabulary(model, store.excerpts(label))
         return usable
     listing = "; ".join(sorted({str(model.recipe) for model in stored.values()}))
