@@ -34,6 +34,12 @@ class Batch:
     by slot, a small integer that is reused. A stage handles `ended`, then `named`, then the rows.
     """
 
+    # Every stage reads some of these at every tick, and a slot is found faster than a key.
+    __slots__ = (
+        *("events", "capacity", "size", "threads", "ended", "named"),
+        *("slot", "cpu", "end_ns", "counts", "wait_ns", "wakeups"),
+    )
+
     def __init__(self, events: Sequence[str], capacity: int) -> None:
         self.events = tuple(events)
         self.capacity = capacity

@@ -15,6 +15,7 @@ from cython.cimports.phased.native import Doubles, Int64s
 from cython.cimports.phased.perf.clock import monotonic_ns
 
 from phased.batch import PERIOD_NS, Batch
+from phased.daemon.loop import TickLoop
 from phased.errors import PhasedError
 from phased.forecast.forecaster import Forecaster
 from phased.perf.command import Command
@@ -63,11 +64,15 @@ class Pipeline:
         self._due_ns = monotonic_ns()
         set_timer(self._timer, self._due_ns)
         loop.add_reader(self._timer, self._expired)
+        if isinstance(loop, TickLoop):
+            loop.expedite(self._timer, self._expired)
         self._source.wake = self._wake
         try:
             await self._done
         finally:
             del self._source.wake
+            if isinstance(loop, TickLoop):
+                loop.expedite(-1, tuple)
             loop.remove_reader(self._timer)
             os.close(self._timer)
 

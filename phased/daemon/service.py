@@ -15,6 +15,7 @@ from phased import logs
 from phased.daemon import console, health
 from phased.daemon.baselines import BaselineFile
 from phased.daemon.exporter import Exporter
+from phased.daemon.loop import TickLoop
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import Sampling, open_sampling
 from phased.daemon.supervisor import Supervisor
@@ -51,7 +52,8 @@ def run(settings: Settings, argv: Sequence[str]) -> int:
         command = stack.enter_context(contextlib.closing(Command(argv))) if argv else None
         listener = stack.enter_context(http.listen(*settings.listen)) if settings.listen else None
         privileges.minimise()
-        asyncio.run(_serve(settings, command, listener, notifier))
+        with asyncio.Runner(loop_factory=TickLoop) as runner:
+            runner.run(_serve(settings, command, listener, notifier))
     return (command.status or 0) if command else 0
 
 

@@ -69,10 +69,11 @@ class Cpu:
 @cython.cclass
 class CpuDecoder:
     cpus = cython.declare(list, visibility="readonly")
-    blinded = cython.declare(cython.bint, visibility="public")  # whether any CPU is `blind`
+    ask = cython.declare(object, visibility="public")  # called after a tick with each `blind` CPU
     exited = cython.declare(cython.bint, visibility="public")  # set when a watched thread does
     switches = cython.declare(cython.longlong, visibility="readonly")
     _windows: Windows
+    _blinded: cython.bint  # whether any CPU is
     _heap: list[Cpu]
     _cgroup_ids: CgroupIds | None
     _targets: Targets | None
@@ -86,7 +87,7 @@ class CpuDecoder:
         held: int = 0,
     ) -> None:
         """With `targets`, no other process is watched. `held` joins them at its exec."""
-        self.cpus = []
+        self.cpus, self.ask = [], lambda _: None
         self._windows = windows
         self._heap = []
         self._cgroup_ids, self._targets, self._held = cgroup_ids, targets, held
@@ -108,6 +109,11 @@ class CpuDecoder:
                 cpu.runs = 1
         if overtaken:
             self.drain()
+        if self._blinded:
+            self._blinded = False
+            for cpu in self.cpus:
+                if cpu.blind:
+                    self.ask(cpu)
 
     @cython.ccall
     def drain(self) -> cython.bint:
@@ -233,7 +239,7 @@ class CpuDecoder:
     @cython.cfunc
     def _lose_track(self, cpu: Cpu, time_ns: cython.longlong) -> cython.void:
         cpu.tid, cpu.based = 0, False
-        cpu.blind = self.blinded = True
+        cpu.blind = self._blinded = True
         self._windows.gap(time_ns)
 
 

@@ -4,7 +4,7 @@ import logging
 import select
 from abc import abstractmethod
 from asyncio import AbstractEventLoop
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cython
@@ -31,6 +31,7 @@ _UPKEEP = cython.declare(cython.longlong, 1_000_000_000)
 
 class LiveSource(Source):
     counters: Counters
+    _tick: Callable[[], None]  # charges the windows with everything counted so far
 
     def __init__(
         self, loop: AbstractEventLoop, counters: Counters, names: Names, max_threads: int
@@ -93,10 +94,6 @@ class LiveSource(Source):
         elif not self.counters.taken:
             log.info("the hardware counters are free: forecasting ipc")
             self._windows.withholding = False
-
-    @abstractmethod
-    def _tick(self) -> None:
-        """Charge the windows with everything counted so far."""
 
     @abstractmethod
     def _upkeep(self) -> None:

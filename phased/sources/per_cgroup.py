@@ -45,6 +45,7 @@ class PerCgroup(PerCpu):
         self._inodes = {path: _inode(path) for path in paths}
         self._directories = {path: os.open(path, os.O_RDONLY | os.O_DIRECTORY) for path in paths}
         super().__init__(loop, counters, names, max_threads)
+        self._tick = self._tick_cgroups
 
     def close(self) -> None:
         super().close()
@@ -63,8 +64,8 @@ class PerCgroup(PerCpu):
             "perf_event controller.\nGive a directory of the cgroup v2 hierarchy."
         )
 
-    def _tick(self) -> None:
-        super()._tick()
+    def _tick_cgroups(self) -> None:
+        self._decoder.tick()
         for path, known in self._inodes.items():
             if (inode := _inode(path)) != known:
                 self._let_go(path)

@@ -78,6 +78,8 @@ class PerCpu(LiveSource):
     ) -> None:
         super().__init__(loop, counters, names, max_threads)
         self._decoder = self._make_decoder()
+        self._decoder.ask = self._ask
+        self._tick = self._decoder.tick  # with no interpreted step in between
         self._askers: dict[Cpu, int] = {}
         self._opened: dict[Place, ExitStack] = {}
         self._failing: set[int] = set()
@@ -118,14 +120,6 @@ class PerCpu(LiveSource):
 
     def _explain(self, error: OSError) -> str:
         return f"cannot sample every CPU: {explain_limit(error)}"
-
-    def _tick(self) -> None:
-        self._decoder.tick()
-        if self._decoder.blinded:
-            self._decoder.blinded = False
-            for cpu in self._askers:
-                if cpu.blind:
-                    self._ask(cpu)
 
     def _ask(self, cpu: Cpu) -> None:
         """Take one timer sample: a thread that has a CPU to itself may not switch for minutes."""

@@ -27,26 +27,26 @@ class PerTree(PerCpu):
         self._targets = Targets({process_of(pid, names.proc) for pid in pids}, names.proc)
         self._held, self._lost = held, 0
         super().__init__(loop, counters, names, max_threads)
+        self._tick = self._tick_tree
         if pids:
             self._targets.scan()  # after the rings are open, so that no fork falls in between
 
     def _make_decoder(self) -> CpuDecoder:
         return CpuDecoder(self._windows, self._names.cgroup_ids, self._targets, self._held or 0)
 
-    def _tick(self) -> None:
+    def _tick_tree(self) -> None:
         # Asked before the rings are read: the last to end may just have forked. A command's end is
         # for its parent to tell.
         over = self._decoder.exited and not self._held and not self._targets.any_alive()
-        super()._tick()
+        self._decoder.tick()
         self.finished = over and not self._targets.any_alive()
 
     def _upkeep(self) -> None:
         super()._upkeep()
         ended = self._targets.ended()
         self._decoder.drain()
-        if (
-            self._windows.threads.lost != self._lost
-        ):  # forks may be among them, or the command's exec
+        # Forks may be among lost records, or the command's exec.
+        if self._windows.threads.lost != self._lost:
             self._lost = self._windows.threads.lost
             if self._held and not self._targets.members:
                 self._targets.add(self._held)
