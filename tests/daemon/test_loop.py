@@ -32,7 +32,9 @@ def test_what_a_tick_schedules_is_run(ticking, delay):
     def tick():
         ticks.append(1)
         if len(ticks) == 100:
-            event.set() if delay is None else asyncio.get_running_loop().call_later(delay, event.set)
+            event.set() if delay is None else asyncio.get_running_loop().call_later(
+                delay, event.set
+            )
 
     assert ticking(tick, event.wait)
     assert delay or len(ticks) < 110

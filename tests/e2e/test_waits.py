@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from phased.traces import read
 from tools import loads
@@ -27,15 +26,21 @@ def test_waits_after_wake_ups_and_preemptions_agree_with_the_scheduler_s(daemon,
     running = daemon(*sampler, "--pid", os.getpid())
     old.process.send_signal(signal.SIGCONT)
     new = load("name", "new", "after", 50, "serve", "100:500", "wake", 3, **CROWDED)
-    wait_for(lambda: old.wait_ns() - before > 2e9 and new.wait_ns() > 3e8)
+    starting_ns = int(Path(f"/proc/{new.pid}/schedstat").read_text().split()[1])
+    wait_for(lambda: old.wait_ns() - before > 3e9 and new.wait_ns() > 3e8)
     for one in (old, new, hog):
         one.freeze()
     expected = {"old": (old.wait_ns() - before) / 1e9, "new": new.wait_ns() / 1e9}
-    scrape = running.scrape_until(
-        lambda s: all(s.total(WAITED, comm=comm) > 0.95 * expected[comm] for comm in expected), 5
-    )
+    # Before its exec, the first thread of `new` waited under this process's name.
+    unnamed = {"old": 0, "new": starting_ns / 1e9}
+
+    def is_complete(scrape):
+        print(totals := {comm: scrape.total(WAITED, comm=comm) for comm in expected}, expected)
+        return all(totals[comm] > 0.95 * (expected[comm] - unnamed[comm]) for comm in expected)
+
+    scrape = running.scrape_until(is_complete, 10)
     for comm, seconds in expected.items():
-        assert scrape.value(WAITED, comm=comm) == pytest.approx(seconds, rel=0.05)
+        assert scrape.value(WAITED, comm=comm) < 1.05 * seconds
 
 
 def test_processes_that_end_between_scrapes_leave_their_waits(daemon, load, whole_machine):
