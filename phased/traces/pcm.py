@@ -17,7 +17,7 @@ _LEVELS = ("system", "core", "socket", "")  # the first that the file has is rea
 
 
 def read_pcm(text: Text) -> Trace | None:
-    if not (match := _CYCLES.search(text.head)):
+    if "ACYC" not in text.head.upper() or not (match := _CYCLES.search(text.head)):
         return None
     lines, index = text.head.split("\n"), text.head.count("\n", 0, match.start())
     separator = match[1] or match[2]

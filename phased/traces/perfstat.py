@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -25,7 +24,7 @@ from phased.traces.stencil import LARGEST_COUNT, Column, Fields, Stencil
 from phased.traces.text import MAX_EVENTS, Roster, Text, interval_clock
 from phased.traces.trace import Trace
 
-_NAMED = ("event", "key", "cgroup", "unit")
+_NAMED = ("event", "key", "cgroup")
 _TIMING = ("running", "percent", "enabled")  # read only where they matter
 _ADVICE = (
     "Mend or delete that line. `perf stat -o FILE` keeps a program's output out of the counts."
@@ -62,11 +61,11 @@ class _Lines:
 
     def __init__(self, text: Text, grammar: Grammar) -> None:
         self.names = {name: defaultdict[bytes, int](count().__next__) for name in _NAMED}
-        self._events = 0  # that have been seen
+        self.units: list[str] = []  # by event
         self.foreign: dict[int, bool] = {}  # other lines' numbers: whether each names an event
         self._text, self._grammar = text, grammar
         self._numeric = ["time", "count", *_TIMING] if grammar.form == SCRIPT else ["time", "count"]
-        self._parts: dict[str, list[NDArray[Any]]] = defaultdict(list)
+        self._buffers: dict[str, bytearray] = defaultdict(bytearray)  # they grow without a copy
 
         stencil, first = Stencil(grammar.line, grammar.skip), 1
         for chunk in object_a_line(text.chunks()) if grammar.form == JSON else text.chunks():
@@ -74,29 +73,33 @@ class _Lines:
             self._add(fields, first)
             lines = chunk.split("\n") if len(fields.strays) else []
             for index in fields.strays.tolist():
-                if not (text.is_cut_short and index == fields.lines - 1 and self._events):
+                if not (text.is_cut_short and index == fields.lines - 1 and self.units):
                     self._add_stray(first + index, lines[index])
             first += fields.lines
-        self.field = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
+        self.field = {
+            name: np.frombuffer(buffer, float if name in self._numeric else np.int32)
+            for name, buffer in self._buffers.items()
+        }
         if text.is_cut_short and first - 1 in self.field["line"][-1:] and self._ends_in_stump():
             self.field = {name: values[:-1] for name, values in self.field.items()}
         for line in self.field["line"][self.field["count"] > LARGEST_COUNT][:1]:
             raise text.bad_line(line, "its count is more than any counter holds", _ADVICE)
 
     def _add(self, fields: Fields, first: int) -> None:
-        for name, numbers in self.names.items():
-            self._parts[name].append(fields.numbered(name, numbers).astype(np.int32))
-        if len(events := self.names["event"]) > self._events:
-            self._events = len(events)
-            if self._events > MAX_EVENTS:
-                raise PhasedError(f"{self._text.file} has more than {MAX_EVENTS} events.")
-            if any(parse_event(e.decode()).pmu for e in events):
+        named = {name: fields.numbered(name, numbers) for name, numbers in self.names.items()}
+        events = self.names["event"]
+        if len(events) > MAX_EVENTS:
+            raise PhasedError(f"{self._text.file} has more than {MAX_EVENTS} events.")
+        for number, event in list(enumerate(events))[len(self.units) :]:
+            self.units.append(fields.text("unit", int(np.argmax(named["event"] == number))))
+            if parse_event(event.decode()).pmu:
                 self._numeric[2:] = _TIMING
         for name in self._numeric:
-            if name not in self._parts:  # the lines so far have done without it
-                self._parts[name] = [np.full(len(part), np.nan) for part in self._parts["line"]]
-            self._parts[name].append(fields.numbers(name))
-        self._parts["line"].append(first + fields.matched)
+            if name not in self._buffers:  # the lines so far have done without it
+                self._buffers[name] += np.full(len(self._buffers["line"]) // 4, np.nan).data
+            self._buffers[name] += fields.numbers(name).data
+        for name, numbers in (named | {"line": first + fields.matched}).items():
+            self._buffers[name] += numbers.astype(np.int32).data
 
     def _add_stray(self, number: int, line: str) -> None:
         names_event = self.foreign[number] = "cycles" in line or "instructions" in line
@@ -120,30 +123,35 @@ class _Pivot:
     """The row and the column of each line. `owner` and `interval` are by row."""
 
     def __init__(self, lines: _Lines, find_series: Callable[[str, str], int]) -> None:
-        self._field = lines.field
-        self.starts = np.diff(lines.field["time"], prepend=-1) != 0
-        self.line_interval = np.cumsum(self.starts) - 1
-        events, keys, cgroups, units = ([*map(bytes.decode, lines.names[f])] for f in _NAMED)
+        self._field, times = lines.field, lines.field["time"]
+        self.starts = np.append(times[:1] >= 0, times[1:] != times[:-1])
+        self.line_interval = np.cumsum(self.starts, dtype=np.int32) - 1
+        events, keys, cgroups = ([*map(bytes.decode, lines.names[name])] for name in _NAMED)
         pairs = lines.field["cgroup"] * np.int64(len(keys)) + lines.field["key"]
-        series = np.bincount(pairs)
+        series = np.bincount(pairs).astype(np.int32)
         for pair in np.flatnonzero(series):
             series[pair] = find_series(keys[pair % len(keys)], cgroups[pair // len(keys)])
-        rows = self.line_interval * len(series) + series[pairs]
-        _, first, self._row = np.unique(rows, return_index=True, return_inverse=True)
-        self.owner, self.interval = series[pairs[first]], self.line_interval[first]
+        owner = series[pairs]
+        order = np.lexsort((owner, self.line_interval))
+        owner = owner[order]
+        is_first = self.starts | np.append(self.starts[:1], owner[1:] != owner[:-1])
+        row = np.empty(len(order), np.int32)
+        row[order] = np.cumsum(is_first, dtype=np.int32) - 1
+        self.owner, self.interval = owner[is_first], self.line_interval[is_first]
 
-        present = np.zeros((len(events), len(first)), bool)
-        present[lines.field["event"], self._row] = True
+        present = np.zeros((len(events), len(self.owner)), bool)
+        present[lines.field["event"], row] = True
         self.present: dict[Spelling, NDArray[np.bool_]] = {}  # the rows that have a line for it
         self.units: dict[Spelling, str] = {}
-        self._column = np.zeros(len(present), np.int32)
+        column = np.zeros(len(present), np.int64)
         for number, event in enumerate(parse_events([*map(_unescape, events)])):
             if present[number].any():
                 event = self._earlier_spelling(event, present[number])
                 self.present[event] = self.present.get(event, False) | present[number]
-                line = np.argmax(lines.field["event"] == number)
-                self.units.setdefault(event, units[lines.field["unit"][line]])
-                self._column[number] = list(self.present).index(event)
+                self.units.setdefault(event, lines.units[number])
+                column[number] = list(self.present).index(event)
+        self._cell = (column * len(self.owner))[lines.field["event"]] + row
+        self._cell[np.isnan(lines.field["count"])] = -1  # a spare one
 
     def _earlier_spelling(self, event: Spelling, rows: NDArray[np.bool_]) -> Spelling:
         """Of appended runs, one may count `cycles` and another, without privileges, `cycles:u`."""
@@ -152,10 +160,9 @@ class _Pivot:
 
     def columns(self, name: str) -> Columns:
         """An event that is in two groups is printed twice: the first count stands."""
-        table = np.full((len(self.present), len(self.owner)), np.nan)
-        lines = np.flatnonzero(~np.isnan(self._field["count"]))[::-1]
-        column = self._column[self._field["event"][lines]]
-        table[column, self._row[lines]] = self._field[name][lines]
+        cells = np.full(len(self.present) * len(self.owner) + 1, np.nan)
+        cells[self._cell[::-1]] = self._field[name][::-1]
+        table = cells[:-1].reshape(len(self.present), len(self.owner))
         return dict(zip(self.present, table, strict=True))
 
 

@@ -72,6 +72,10 @@ class Fields:
             shapes[self.matched],
         )
 
+    def text(self, name: str, match: int) -> str:
+        starts, ends = self._span(name)
+        return self._text[starts[match] : ends[match]].decode()
+
     def numbered(self, name: str, numbers: Mapping[bytes, int]) -> NDArray[np.int64]:
         """What `numbers` gives for the text of a group."""
         return number_texts(self._text, *self._span(name), numbers)
