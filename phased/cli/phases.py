@@ -40,7 +40,7 @@ def phases(
     from phased import logs
     from phased.perf.command import Command
     from phased.timeline import report, table
-    from phased.timeline.session import Session
+    from phased.timeline.recorder import PhaseRecorder
     from phased.timeline.symbols import CodeFiles
 
     if bool(command) == bool(context.params["pid"]):
@@ -52,26 +52,26 @@ def phases(
     logs.start()
     with contextlib.ExitStack() as stack:
         files = CodeFiles(stack)
-        session = Session(replace(targets, include=(), series=(), max=(), ahead=0), files)
+        recorder = PhaseRecorder(replace(targets, include=(), series=(), max=(), ahead=0), files)
         with _output_to_stderr() if as_json else contextlib.nullcontext():
             child = Command(command) if command else None
         if not (child or settings.duration) and sys.stderr.isatty():
             _say("watching until the process ends, or Ctrl-C.")
         with contextlib.closing(child) if child else contextlib.nullcontext():
-            asyncio.run(session.run(child))
-        threads = report.summarise(session.logs, files)
+            asyncio.run(recorder.run(child))
+        threads = report.summarise(recorder.logs, files)
     if as_json:
         print(msgspec.json.encode({"threads": threads}).decode())
     else:
         table.show(threads)
-    for name in sorted({thread.comm for thread in session.follower.slowed}):
+    for name in sorted({thread.comm for thread in recorder.follower.slowed}):
         _say(f"{name} switches so often that sampling may have slowed it. As root it would not.")
     if not threads:
         _say("found no phase. One needs a thread that runs for about a fifth of a second.")
     elif plot:
         from phased.timeline.plot import draw
 
-        draw(plot, threads, session.logs)
+        draw(plot, threads, recorder.logs)
     raise typer.Exit((child.status or 0) if child else 0)
 
 

@@ -46,7 +46,7 @@ def message(change: PhaseChange) -> CodePhase:
     return CodePhase(VERSION, time.time_ns(), *ids, change.phase, change.start_ns, forecast)
 
 
-class BusyThreads:
+class ThreadChooser:
     """Chooses threads by looking at the newest batch now and then, which costs the tick nothing."""
 
     def __init__(self, batch: Batch, most: int = MAX_FOLLOWED) -> None:
@@ -85,7 +85,7 @@ class _Stay:
 
 class CodePhases:
     def __init__(self, batch: Batch, profiles: Path | None, profile_limit: int) -> None:
-        self.busy = BusyThreads(batch)
+        self.busy = ThreadChooser(batch)
         self.profiles, self.profile_limit = profiles, profile_limit
         self.present: dict[int, CodePhase] = {}  # by tid
         self.on_change: Callable[[CodePhase], None] = lambda _: None

@@ -11,8 +11,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from phased.errors import printable
+from phased.timeline.recorder import ThreadLog, TimeSeries
 from phased.timeline.report import ThreadPhases
-from phased.timeline.session import ThreadLog, TimeSeries
 from phased.timeline.table import longest, marks, title
 from phased.workload.phases.program import WAITING
 

@@ -1,4 +1,4 @@
-"""A session summed up by thread and phase. Times are Unix nanoseconds."""
+"""A run summed up by thread and phase. Times are Unix nanoseconds."""
 
 import statistics
 from collections import Counter
@@ -9,7 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from phased.publish.messages import CodePhaseForecast
-from phased.timeline.session import ThreadLog, TimeSeries
+from phased.timeline.recorder import ThreadLog, TimeSeries
 from phased.timeline.symbols import CodeFiles, Function
 from phased.workload.phases.program import WAITING
 

@@ -22,7 +22,7 @@ _SMOOTHING_SECONDS = 1.0
 _RUN, _VALUE, _FORECAST, _LOW, _HIGH, _PREDICTORS = range(6)
 
 
-class Track:
+class ThreadHistory:
     __slots__ = ("age", "fresh", "idle", "key", "level", "load", "newest", "ns", "rate", "samples")
 
     def __init__(self, key: Key, newest: ThreadForecast) -> None:
@@ -35,7 +35,7 @@ class Track:
 
 class Board:
     def __init__(self, horizon: int) -> None:
-        self.tracks: dict[Key, Track] = {}
+        self.tracks: dict[Key, ThreadHistory] = {}
         self.missed = 0  # messages
         self._horizon = horizon
         self._by_tid: dict[int, Key] = {}
@@ -104,13 +104,13 @@ class Board:
             track.level = round(5 * math.log(track.load)) if track.load > 0 else -math.inf
             track.fresh = track.ns = 0
 
-    def error(self, track: Track) -> float:
+    def error(self, track: ThreadHistory) -> float:
         """The headline forecast's mean absolute error, or -1 before any is settled."""
         outcomes, made, settled = self._pair(track)
         misses = np.abs(outcomes - made[:, _FORECAST])[settled]
         return float(misses.sum()) / len(misses) if len(misses) else -1
 
-    def row(self, track: Track, workload: Workload | None, samples: int) -> Row:
+    def row(self, track: ThreadHistory, workload: Workload | None, samples: int) -> Row:
         outcomes, made, settled = self._pair(track)
         shown = slice(max(len(outcomes) - samples, 0), None)
         observed = outcomes[shown].tolist()
@@ -136,7 +136,7 @@ class Board:
         )
 
     def _pair(
-        self, track: Track
+        self, track: ThreadHistory
     ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.bool_]]:
         """Each mean of `horizon` samples, the sample before them, and whether none is missing."""
         table = np.array(track.samples).reshape(-1, _PREDICTORS + len(self._predictors))[-HISTORY:]
@@ -147,7 +147,7 @@ class Board:
             outcomes = (sums / self._horizon).astype(np.float32)
         return outcomes, made, made[:, _RUN] == last[:, _RUN]
 
-    def _admit(self, key: Key, row: ThreadForecast) -> Track:
+    def _admit(self, key: Key, row: ThreadForecast) -> ThreadHistory:
         self.end([row.tid])  # under its last name
         if len(self.tracks) >= MAX_TRACKS:
             # Many at once, so that a storm of forks costs one sort for many.
@@ -156,5 +156,5 @@ class Board:
             )
             self.end(track.key[1] for track in by_activity[: MAX_TRACKS // 8])
         self._by_tid[row.tid] = key
-        track = self.tracks[key] = Track(key, row)
+        track = self.tracks[key] = ThreadHistory(key, row)
         return track

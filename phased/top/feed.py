@@ -8,7 +8,7 @@ from typing import Any
 
 from phased.errors import printable
 from phased.publish.messages import CodePhase, Forecasts, Status, Unclassified, Workload
-from phased.top.board import Board, Track
+from phased.top.board import Board, ThreadHistory
 from phased.top.protocol import Frame, Query, State
 
 _SWEEP_SECONDS = 0.5
@@ -97,22 +97,22 @@ class Feed(ABC):
                 row.reason = self.unclassified[pid].reason if pid in self.unclassified else ""
         return frame
 
-    def _class(self, track: Track) -> Workload | None:
+    def _class(self, track: ThreadHistory) -> Workload | None:
         pid, tid, name = track.key
         found = self.classes.get(pid)
         # A main thread by another name is a different program: an exec, or the pid's next holder.
         return found if found and (tid != pid or found.comm == name) else None
 
-    def _label(self, track: Track) -> str:
+    def _label(self, track: ThreadHistory) -> str:
         found = self._class(track)
         return (found.label or "unknown") if found else ""
 
-    def _filter(self, tracks: list[Track], text: str) -> list[Track]:
+    def _filter(self, tracks: list[ThreadHistory], text: str) -> list[ThreadHistory]:
         """Part of a name or class as it is shown, or a whole pid or tid."""
         if not (text := text.strip().casefold()):
             return tracks
 
-        def passes(track: Track) -> bool:
+        def passes(track: ThreadHistory) -> bool:
             pid, tid, name = track.key
             words = f"{name} {self._label(track)}"
             words = words if words.isprintable() else printable(words)
@@ -120,14 +120,16 @@ class Feed(ABC):
 
         return list(filter(passes, tracks))
 
-    async def _order(self, board: Board, tracks: list[Track], query: Query) -> list[Track]:
+    async def _order(
+        self, board: Board, tracks: list[ThreadHistory], query: Query
+    ) -> list[ThreadHistory]:
         errors = {}
         if query.sort == "error":
             for number, track in enumerate(tracks):
                 if not number % _SLICE:
                     await asyncio.sleep(0)
                 errors[track] = board.error(track) if track.key in board.tracks else -1
-        keys: dict[str, Callable[[Track], Any]] = {
+        keys: dict[str, Callable[[ThreadHistory], Any]] = {
             "busy": lambda track: -track.level,
             "observed": lambda track: -track.newest.value,
             "forecast": lambda track: -track.newest.forecast,

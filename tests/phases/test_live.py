@@ -14,7 +14,7 @@ import pytest
 from phased.timeline.report import ThreadPhases
 from phased.timeline.table import marks
 from phased.workload.live.protocol import Target
-from phased.workload.phases.follower import Follower
+from phased.workload.phases.follower import PhaseFollower
 from phased.workload.phases.library import Library
 from tools import staged
 from tools.loads import Load
@@ -117,7 +117,7 @@ def test_a_thread_that_switches_often_is_sampled_on_its_cpu(cleanup):
     cleanup.callback(perl.kill)
     schedstat = Path(f"/proc/{perl.pid}/schedstat")
     wait_for(lambda: int(schedstat.read_text().split()[2]) > 500)
-    follower = Follower(Library())
+    follower = PhaseFollower(Library())
     cleanup.callback(follower.close)
     follower.follow([Target(perl.pid, perl.pid, "perl", "perl", "")])
     assert wait_for(follower.poll)[0].phase == 1

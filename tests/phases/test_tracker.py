@@ -3,9 +3,9 @@ from array import array
 
 import pytest
 
-from phased.workload.phases.emission import MEMORY, Histogram
+from phased.workload.phases.emission import MEMORY, CodeHistogram
 from phased.workload.phases.program import MAX_RUNS, MAX_STATES, ProgramPhases
-from phased.workload.phases.sequence import Run, forecast
+from phased.workload.phases.sequence import PhaseRun, forecast
 from tests.phases.support import Thread, code
 from tools.staged.score import as_published, score
 
@@ -97,7 +97,7 @@ def test_distance_does_not_mistake_few_samples_for_a_difference(lines):
         return array("i", draw.choices(symbols, cum_weights=weights, k=count))
 
     draw = random.Random(lines)
-    known = Histogram(many := drawn("a", 3 * MEMORY + 5))
+    known = CodeHistogram(many := drawn("a", 3 * MEMORY + 5))
     assert known.symbols == many[-MEMORY:].tolist()
     assert abs(sum(known.distance(drawn("a", 45)) for _ in range(50)) / 50) < 0.08
     assert known.distance(drawn("b", 45)) > 0.6
@@ -105,7 +105,7 @@ def test_distance_does_not_mistake_few_samples_for_a_difference(lines):
 
 def test_the_next_phase_has_the_probabilities_of_absolute_discounting():
     """After 2: 3, 4, 3. After 1, 2: 3 twice."""
-    history = [Run(p, 10 * (at + 1)) for at, p in enumerate([1, 2, 3, 2, 4, 1, 2, 3])]
+    history = [PhaseRun(p, 10 * (at + 1)) for at, p in enumerate([1, 2, 3, 2, 4, 1, 2, 3])]
     three, four = 1.25 / 3, 0.25 / 3
     expected = forecast([9, 1, 2], [history])
     assert expected.probabilities == pytest.approx({3: 1.25 / 2 + 0.375 * three, 4: 0.375 * four})

@@ -20,7 +20,7 @@ from phased.workload.live.watcher import Watcher
 from phased.workload.models.store import Store
 
 if TYPE_CHECKING:
-    from phased.workload.phases.follower import Follower
+    from phased.workload.phases.follower import PhaseFollower
 
 _NICENESS = 10
 _REVIEW = 1.0  # seconds between looks at busy processes and at the models
@@ -35,7 +35,7 @@ class Worker:
         poller.register(requests, select.EPOLLIN)
         self._poller, self._requests, self._answers = poller, requests, answers
         self._watcher = Watcher(store, poller)
-        self._follower: Follower | None = None
+        self._follower: PhaseFollower | None = None
         self._busiest: list[int] = []
         self._unread = b""
         self._review = math.inf
@@ -72,11 +72,11 @@ class Worker:
 
     def _follow(self, request: Follow) -> None:
         if not self._follower:
-            from phased.workload.phases.follower import Follower
+            from phased.workload.phases.follower import PhaseFollower
             from phased.workload.phases.library import Library
 
             directory = Path(os.fsdecode(request.profiles)) if request.profiles else None
-            self._follower = Follower(Library(directory, request.profile_limit))
+            self._follower = PhaseFollower(Library(directory, request.profile_limit))
         self._follower.follow(request.threads)
 
     def _send(self, answers: Iterable[msgspec.Struct]) -> None:

@@ -44,7 +44,7 @@ def portable(symbol: cython.int) -> int:
 
 @cython.final
 @cython.cclass
-class Histogram:
+class CodeHistogram:
     size = cython.declare(cython.int, visibility="readonly")
     _counts: IntArray  # of pages, then of lines
     _symbols: IntArray  # a ring
@@ -87,7 +87,7 @@ class Histogram:
         by_page: cython.double = self._discrimination(0, _PAGES, len(symbols))
         return max(by_page, self._discrimination(_PAGES, _PAGES + _LINES, len(symbols)))
 
-    def takes_over(self, earlier: Histogram, symbols: IntArray) -> int:
+    def takes_over(self, earlier: CodeHistogram, symbols: IntArray) -> int:
         """The likeliest number of the newest `symbols` that are this one's and not `earlier`'s."""
         total: cython.double = 0
         best: cython.double = 0
@@ -140,8 +140,8 @@ class Histogram:
 
 
 def advance(
-    histograms: list[Histogram],
-    present: Histogram,
+    histograms: list[CodeHistogram],
+    present: CodeHistogram,
     symbols: IntArray,
     leads: DoubleArray,
     spans: LongArray,
@@ -156,7 +156,7 @@ def advance(
     for i in range(len(symbols)):
         staying: cython.double = present._probability(symbols[i])
         for state in range(len(histograms)):
-            other: Histogram = histograms[state]
+            other: CodeHistogram = histograms[state]
             leads[state] += _evidence(other._probability(symbols[i]), staying)
             spans[state] += 1
             if leads[state] <= 0:

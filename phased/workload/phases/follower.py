@@ -42,7 +42,7 @@ class _Followed:
     newest_ns: int = 0  # its last sample's time
 
 
-class Follower:
+class PhaseFollower:
     """Without the right to put timers on CPUs, restless threads are left out, unless `insist`."""
 
     def __init__(

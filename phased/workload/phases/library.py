@@ -12,9 +12,9 @@ from phased.errors import PhasedError
 from phased.profiles import folder, phases
 from phased.profiles.phases import PhaseProfile, StoredState
 from phased.workload.live.protocol import Target
-from phased.workload.phases.emission import Histogram
+from phased.workload.phases.emission import CodeHistogram
 from phased.workload.phases.program import ProgramPhases
-from phased.workload.phases.sequence import Run
+from phased.workload.phases.sequence import PhaseRun
 
 log = logging.getLogger(__name__)
 
@@ -89,10 +89,10 @@ class Library:
         elif isinstance(stored, PhaseProfile):
             model = entry.model
             for one in stored.states:
-                state = model.found(Histogram(array("i", one.symbols)), one.phase)
+                state = model.found(CodeHistogram(array("i", one.symbols)), one.phase)
                 state.spread = one.spread
                 model.enter(state)
-            model.histories = [[Run(*run) for run in history] for history in stored.histories]
+            model.histories = [[PhaseRun(*run) for run in history] for history in stored.histories]
             entry.uses, entry.on_disk, entry.saved_entries = stored.uses, True, model.entries
         return entry
 

@@ -5,8 +5,8 @@ import math
 from array import array
 from dataclasses import dataclass
 
-from phased.workload.phases.emission import Histogram
-from phased.workload.phases.sequence import Run
+from phased.workload.phases.emission import CodeHistogram
+from phased.workload.phases.sequence import PhaseRun
 
 WAITING = 0  # the phase of a thread that does not run
 WINDOW = 45  # samples that are compared with a state at once
@@ -26,7 +26,7 @@ class PhaseState:
     """A phase has one state, and more if a just-in-time compiler has moved its code."""
 
     phase: int
-    histogram: Histogram
+    histogram: CodeHistogram
     spread: float  # the usual distance of its own windows
     founded: int = 0  # by the program's count of entries
     entered: int = 0
@@ -43,11 +43,11 @@ class PhaseState:
 class ProgramPhases:
     def __init__(self) -> None:
         self.states: list[PhaseState] = []
-        self.histograms: list[Histogram] = []  # theirs
-        self.histories: list[list[Run]] = []  # by thread, the most recently extended last
+        self.histograms: list[CodeHistogram] = []  # theirs
+        self.histories: list[list[PhaseRun]] = []  # by thread, the most recently extended last
         self.entries = 0  # into any state
 
-    def found(self, histogram: Histogram, phase: int | None = None) -> PhaseState:
+    def found(self, histogram: CodeHistogram, phase: int | None = None) -> PhaseState:
         """A new state, of a new phase unless one is given. It may replace the longest unused."""
         slot = len(self.states)
         if slot == MAX_STATES:
@@ -62,7 +62,7 @@ class ProgramPhases:
         self.entries += 1
         state.entered = self.entries
 
-    def extend(self, history: list[Run], run: Run) -> None:
+    def extend(self, history: list[PhaseRun], run: PhaseRun) -> None:
         history.append(run)
         del history[:-MAX_RUNS]
         if len(history) > 2:  # START and one phase teach nothing of what follows a phase

@@ -6,7 +6,7 @@ founds a new state for it. What is not generated, and the order of phases, tell 
 
 from array import array
 
-from phased.workload.phases.emission import Histogram, portable
+from phased.workload.phases.emission import CodeHistogram, portable
 from phased.workload.phases.program import PhaseState, ProgramPhases
 
 _SOME, _MOST = 0.03, 0.7  # shares of generated code
@@ -22,7 +22,7 @@ class Recompilation:
         self._doubtful: dict[PhaseState, int] = {}  # copies, with the phase that came before each
         self._present: PhaseState | None = None
 
-    def found(self, histogram: Histogram, expected: list[int]) -> PhaseState:
+    def found(self, histogram: CodeHistogram, expected: list[int]) -> PhaseState:
         """A new state. `expected` are the phases that the thread should be in, likeliest first."""
         alike = self._alike(histogram)
         phase = next((one for one in expected if one in alike), None)
@@ -45,7 +45,7 @@ class Recompilation:
         self._entered.add(state.phase)
         self._present = state
 
-    def _alike(self, histogram: Histogram) -> dict[int, float]:
+    def _alike(self, histogram: CodeHistogram) -> dict[int, float]:
         """The phases of which it could be a copy, with their distances."""
         if histogram.generated < _SOME:
             return {}
@@ -54,7 +54,9 @@ class Recompilation:
         for state in self._program.states:
             theirs = state.histogram
             if theirs.generated >= _SOME:
-                distance = Histogram(array("i", map(portable, theirs.symbols))).distance(symbols)
+                distance = CodeHistogram(array("i", map(portable, theirs.symbols))).distance(
+                    symbols
+                )
                 if distance < _ALIKE or min(theirs.generated, histogram.generated) >= _MOST:
                     distances[state.phase] = min(distance, distances.get(state.phase, 1))
         return distances

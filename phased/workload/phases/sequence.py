@@ -12,7 +12,7 @@ _RECENT = 8  # occurrences of a context that count, so that a new habit soon win
 _RECENT_LENGTHS = 5
 
 
-class Run(NamedTuple):
+class PhaseRun(NamedTuple):
     phase: int
     length_ns: int
 
@@ -30,7 +30,7 @@ class _Precedent(NamedTuple):
     next: int
 
 
-def forecast(context: Sequence[int], histories: Iterable[Sequence[Run]]) -> RunForecast | None:
+def forecast(context: Sequence[int], histories: Iterable[Sequence[PhaseRun]]) -> RunForecast | None:
     """`context` ends in the present phase. Of the `histories`, later ones count as more recent."""
     precedents = [one for history in histories for one in _precedents(context, history)]
     if not precedents:
@@ -52,7 +52,7 @@ def forecast(context: Sequence[int], histories: Iterable[Sequence[Run]]) -> RunF
     return RunForecast(dict(probabilities), likeliest, median, len(alike))
 
 
-def _precedents(context: Sequence[int], history: Sequence[Run]) -> Iterator[_Precedent]:
+def _precedents(context: Sequence[int], history: Sequence[PhaseRun]) -> Iterator[_Precedent]:
     for at in range(len(history) - 1):
         if history[at].phase == context[-1]:
             matched, most = 1, min(_CONTEXT, len(context), at + 1)

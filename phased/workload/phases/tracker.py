@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from phased.workload.phases import sequence
-from phased.workload.phases.emission import Histogram, advance
+from phased.workload.phases.emission import CodeHistogram, advance
 from phased.workload.phases.program import MAX_STATES, WAITING, WINDOW, PhaseState, ProgramPhases
 from phased.workload.phases.recompiled import Recompilation
-from phased.workload.phases.sequence import START, Run, RunForecast
+from phased.workload.phases.sequence import START, PhaseRun, RunForecast
 
 PERIOD_NS = 2_000_000  # of CPU time between samples
 PAUSE_NS = 150_000_000  # without a sample, after which a thread is waiting
@@ -50,7 +50,9 @@ class Tracker:
         self._state: PhaseState | None = (
             None  # None until the first samples, or those after a pause
         )
-        self._history = [Run(START, 0)]  # ends in the present run, whose length is not yet known
+        self._history = [
+            PhaseRun(START, 0)
+        ]  # ends in the present run, whose length is not yet known
         self._opening = self._forecast()
         self._recompilation = Recompilation(program)
         self._symbols, self._times = array("i"), array("q")  # the undecided samples
@@ -127,7 +129,7 @@ class Tracker:
         present, known = self._state, self._best_fit(symbols)
         if known and known is present:
             return None
-        histogram = known.histogram if known else Histogram(symbols)
+        histogram = known.histogram if known else CodeHistogram(symbols)
         span = len(symbols)
         if present:
             span = max(histogram.takes_over(present.histogram, self._symbols), span // 2)
@@ -156,7 +158,7 @@ class Tracker:
             if len(older) < size or (present and present.misfit(older) < 1):
                 continue
             apart = present.histogram.distance(older + newer) if present else 1
-            if Histogram(older).distance(newer) < _ALIKE * apart:
+            if CodeHistogram(older).distance(newer) < _ALIKE * apart:
                 return older + newer
         if fitted:
             self._misfits = 0
@@ -210,12 +212,12 @@ class Tracker:
             if phase == before.phase:
                 return
             start_ns = max(start_ns, before.start_ns + 1)
-            history[-1] = Run(before.phase, history[-1].length_ns + start_ns - before.start_ns)
+            history[-1] = PhaseRun(before.phase, history[-1].length_ns + start_ns - before.start_ns)
             if history[-1].length_ns < _BLIP_NS:
                 blip = history.pop()
-                history[-1] = Run(history[-1].phase, history[-1].length_ns + blip.length_ns)
+                history[-1] = PhaseRun(history[-1].phase, history[-1].length_ns + blip.length_ns)
         if phase != history[-1].phase:
-            self.program.extend(history, Run(phase, 0))
+            self.program.extend(history, PhaseRun(phase, 0))
         if expected := self._forecast():  # less what had passed before a blip
             expected = expected._replace(
                 length_ns=max(expected.length_ns - history[-1].length_ns, 0)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from phased.batch import PERIOD_NS
-from phased.daemon.code_phases import BusyThreads, profile_directory
+from phased.daemon.code_phases import ThreadChooser, profile_directory
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import Sampling, open_sampling
 from phased.perf.command import Command
@@ -16,7 +16,7 @@ from phased.settings import Settings
 from phased.signals import on_termination
 from phased.timeline.symbols import CodeFiles
 from phased.workload.live.protocol import PhaseChange, Target
-from phased.workload.phases.follower import Follower
+from phased.workload.phases.follower import PhaseFollower
 from phased.workload.phases.library import Library
 from phased.workload.phases.mappings import Mapping
 
@@ -43,7 +43,7 @@ class ThreadLog:
     changes: list[tuple[PhaseChange, int]] = field(default_factory=list)  # and when each was known
 
 
-class Session:
+class PhaseRecorder:
     def __init__(self, settings: Settings, files: CodeFiles) -> None:
         self.logs: list[ThreadLog] = []  # of the threads that had a phase
         self._settings, self._files = settings, files
@@ -51,14 +51,14 @@ class Session:
         self._targets: list[Target] = []
         self._due = 0.0
         library = Library(profile_directory(settings), settings.profile_limit)
-        self.follower = Follower(library, self._add_place, insist=True)
+        self.follower = PhaseFollower(library, self._add_place, insist=True)
 
     async def run(self, command: Command | None) -> None:
         only_values = replace(self._settings, predictor="last", predictors=("last",), profiles=None)
         sampling = open_sampling(only_values, command.pid if command else None)
         with contextlib.closing(sampling.source):
             pipeline = Pipeline(sampling.source, sampling.forecasters)
-            busy = BusyThreads(sampling.source.batch, MAX_FOLLOWED)
+            busy = ThreadChooser(sampling.source.batch, MAX_FOLLOWED)
             pipeline.stages.append(lambda: self._add_metrics(sampling))
             pipeline.always.append(lambda: self._poll(busy))
             if command:
@@ -72,7 +72,7 @@ class Session:
             finally:
                 self._add_changes(self.follower.close())
 
-    def _poll(self, busy: BusyThreads) -> None:
+    def _poll(self, busy: ThreadChooser) -> None:
         """New threads are looked for at every tick, so that little of their start is missed."""
         if (targets := busy.look()) != self._targets:
             self._targets = targets
