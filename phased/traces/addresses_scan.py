@@ -65,6 +65,7 @@ class Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1, check=False)
     def _line(self, at: cython.Py_ssize_t) -> cython.int:
         at = self._at = self._skip(at)
         first: cython.uchar = self._bytes[at]
@@ -77,6 +78,7 @@ class Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1, check=False)
     def _reference(
         self, at: cython.Py_ssize_t, address_word: cython.int, kind_word: cython.int
     ) -> cython.int:
@@ -105,6 +107,7 @@ class Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1, check=False)
     def _number(self, at: cython.Py_ssize_t) -> cython.bint:
         """Whether the word here is an address. Leaves its value and its end in the scanner."""
         is_prefixed: cython.bint = self._bytes[at] == ord("0") and self._bytes[at + 1] in b"xX"
@@ -126,6 +129,7 @@ class Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1, check=False)
     def _skip(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
         while self._classes[self._bytes[at]] == _SEPARATOR:
             at += 1
@@ -133,9 +137,10 @@ class Scanner:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1, check=False)
     def _next_line(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        rest: cython.p_char = cython.cast(cython.p_char, cython.address(self._bytes[at]))
-        end: cython.p_char = cython.cast(
-            cython.p_char, memchr(rest, ord("\n"), len(self._text) - at)
-        )
+        if self._bytes[at] == ord("\n"):
+            return at + 1
+        rest = cython.cast(cython.p_char, cython.address(self._bytes[at]))
+        end = cython.cast(cython.p_char, memchr(rest, ord("\n"), len(self._text) - at))
         return at + (end - rest) + 1  # type: ignore[operator, no-any-return]
