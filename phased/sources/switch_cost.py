@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from phased.perf.group import Counters, open_group
+from phased.perf.procfs import Proc
 from phased.perf.trial import confined
 from phased.sources.per_cpu import open_switches
 from phased.sources.per_thread import open_switch_ring
@@ -27,7 +28,8 @@ def measure(
     counters: Counters, per_cpu: bool, seconds: float, cgroup_ids: bool = False
 ) -> SwitchCost:
     """Two processes pass a byte back and forth on one CPU, with and without a sampler by turns."""
-    cpu = min(os.sched_getaffinity(0))
+    own = Proc().stat(os.getpid(), os.getpid())
+    cpu = own.cpu if own else min(os.sched_getaffinity(0))  # another may belong to real-time work
     rounds: list[tuple[float, float]] = []
     deadline = time.monotonic() + seconds
     with confined(cpu), _partner() as (pid, there, back):
