@@ -143,9 +143,10 @@ class ForecastSeries:
 
     def counter(self, name: str, help: str, column: int, scale: float = 1) -> Family:
         """A column of the groups' counts."""
-        labels = list(self.groups.labels.values())
-        totals = self.groups.tally.counts[list(self.groups.labels), column] * scale
-        return Family(name, help, zip(labels, totals.tolist(), strict=True))
+        counts, groups = self.groups.tally.counts, self.groups.labels
+        rows = [row for row in groups if row != OTHER or counts[OTHER, tally.ACTIVE]]
+        totals = (counts[rows, column] * scale).tolist()
+        return Family(name, help, zip([groups[row] for row in rows], totals, strict=True))
 
     def _histograms(self) -> Iterator[tuple[Labels, list[float], list[int], float]]:
         rows, labels = list(self.groups.labels), list(self.groups.labels.values())

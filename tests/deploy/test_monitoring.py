@@ -245,7 +245,7 @@ def test_which_python3_is_that(server, stage):
 def test_which_pod_is_that(server, stage):
     shown = [labels for labels, _ in server.panel("CPU by group", host="node")]
     names = {(one["namespace"], one["pod"], one["container"]) for one in shown}
-    assert names - {("other",) * 3} == {("prod", pod, "main-app") for pod in stage.node.pods}
+    assert names == {("prod", pod, "main-app") for pod in stage.node.pods}
     assert not server.query('{pod=~"phased.*"} or {exported_pod!=""}')
 
 

@@ -44,7 +44,7 @@ def against_perf(what: str, most: float, *habits: object) -> tuple[Figure, float
 
 
 def cpu() -> Iterator[Figure]:
-    yield against_perf("one busy thread", 2, "busy", 1)[0]
+    yield against_perf("one busy thread", 1, "busy", 1)[0]
     figure, perf = against_perf("one busy thread among 1,000 asleep", 0.2, "busy", 1, "sleep", 1000)
     yield figure
     with Load("busy", 1, "sleep", 10_000):
