@@ -3,7 +3,7 @@ cimport cython
 from phased.forecast.archive cimport Archive
 from phased.forecast.follower cimport Follower
 from phased.forecast.history cimport History
-from phased.forecast.layout cimport Future, Hints, PathScores
+from phased.forecast.layout cimport Findings, Future, Hints, PathScores
 from phased.forecast.path cimport Path
 
 
@@ -13,6 +13,7 @@ cdef class Analogues:
     cdef int _length, _width
     cdef PathScores _scores
     cdef Future _recent
+    cdef Findings findings
     cdef float* _pending
 
     cdef void learn(self, double value, double most) noexcept

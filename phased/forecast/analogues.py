@@ -16,10 +16,10 @@ from cython.cimports.phased.forecast.layout import (
     SCALES,
     VOTES,
     WIDTH,
+    Findings,
     Future,
     Futures,
     Hints,
-    Lags,
     PathScores,
     PerNeighbour,
     Vectorised,
@@ -51,6 +51,7 @@ _LARGEST = cython.declare(cython.float, 1e15)  # errors are cut here, so that no
 
 
 class Analogues:
+    findings: Findings  # of the search for the newest sample
     _scores: PathScores
     _recent: Future  # the newest samples, the oldest first
     _pending: cython.p_float  # by turn, a row for each expert and one for their consensus
@@ -90,7 +91,7 @@ class Analogues:
         for step in range(self._width):
             self._row(_POOLED)[step] = self._row(_LONGEST)[step] = self._row(_LAST)[step] = value
             self._row(_LEVEL)[step] = scores[0].level
-        if history.neighbours:
+        if self.findings.count:
             self._consult(path, history, hints)
         _combine(scores, self._row(0), self._width, _HANDICAP * hints[0].handicap)
         consensus: cython.p_float = self._row(_CONSENSUS)
@@ -125,14 +126,15 @@ class Analogues:
 
     def _consult(self, path: Path, history: History, hints: cython.pointer[Hints]) -> cython.void:
         """Ask the experts that go by the neighbours, and let each of those vote."""
-        lags, futures = cython.declare(Lags), cython.declare(Futures)
+        found: cython.pointer[Findings] = cython.address(self.findings)
+        futures = cython.declare(Futures)
         weights, longest = cython.declare(PerNeighbour), cython.declare(PerNeighbour)
-        count: cython.int = history.distinct_lags(lags)
+        count: cython.int = found[0].candidates
         losses: cython.p_float = cython.address(self._scores.losses[_POOLED][0])
         total: cython.float = 0
         k: cython.int
         for k in range(count):
-            history.future(lags[k], futures[k], self._length, hints[0].peak)
+            history.future(found[0].lags[k], futures[k], self._length, hints[0].peak)
             memset(
                 futures[k] + self._length,
                 0,
@@ -140,18 +142,18 @@ class Analogues:
             )
             disagreement: cython.float = fabsf(futures[k][0] - hints[0].forecast)
             disagreement = 1 + disagreement / (_AGREEMENT * losses[0] + _TINY)
-            shorter: cython.float = history.distance(0, lags[k]) * history.distance(1, lags[k])
-            longer: cython.float = history.distance(2, lags[k]) * history.distance(3, lags[k])
-            age: cython.float = sqrtf(lags[k] + _RECENT_LAG)
+            shorter: cython.float = found[0].distances[0][k] * found[0].distances[1][k]
+            longer: cython.float = found[0].distances[2][k] * found[0].distances[3][k]
+            age: cython.float = sqrtf(found[0].lags[k] + _RECENT_LAG)
             weights[k] = 1 / (longer * sqrtf(shorter * age * min(disagreement, _LARGEST)))
             total += weights[k]
-            nearness: cython.float = 1 / history.distance(SCALES - 1, lags[k])
+            nearness: cython.float = 1 / found[0].distances[SCALES - 1][k]
             longest[k] = nearness * nearness * nearness
         share: cython.float = 1 - _RUN_VOTES * hints[0].run_trust
         for k in range(count):
             path.vote(futures[k], share * weights[k] / total)
         _median(futures, weights, count, losses, self._width, self._row(_POOLED))
-        _median(futures, longest, history.neighbours, losses, self._width, self._row(_LONGEST))
+        _median(futures, longest, found[0].count, losses, self._width, self._row(_LONGEST))
 
 
 @cython.cfunc

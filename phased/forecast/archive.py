@@ -4,12 +4,14 @@ import cython
 from cython.cimports.libc.string import memcpy
 
 from phased.errors import PhasedError
+from phased.forecast.framing import VERSION
 
 
 class Archive:
     """Loads from `data`, or without any, saves to it. Numbers are little-endian."""
 
-    def __init__(self, data: bytes | bytearray | None = None) -> None:
+    def __init__(self, data: bytes | bytearray | None = None, version: int = VERSION) -> None:
+        self.version = version  # of the format
         self.loading = data is not None
         self.data = bytearray() if data is None else data
         self._at = 0
@@ -25,6 +27,11 @@ class Archive:
             self.data += cython.cast(cython.p_char, place)[:size]  # type: ignore[index,operator]
         self._at += size
         return 0
+
+    def skip(self, size: cython.Py_ssize_t) -> cython.int:
+        """Pass over what an earlier version stored, and this one has no use for."""
+        self._at += size
+        return self.check(self._at <= len(self.data))
 
     def number(
         self, value: cython.Py_ssize_t, least: cython.Py_ssize_t, most: cython.Py_ssize_t

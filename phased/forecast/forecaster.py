@@ -10,6 +10,7 @@ from cython.cimports.libc.math import INFINITY, NAN
 from cython.cimports.phased.forecast.bins import bin_of
 from cython.cimports.phased.forecast.layout import MAX_CHANNELS, PerChannel
 from cython.cimports.phased.forecast.predictor import Predictor
+from cython.cimports.phased.forecast.profiles import Member, Profiles
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32Rows, Int32s
 from numpy.typing import ArrayLike, NDArray
 
@@ -18,7 +19,7 @@ from phased.errors import PhasedError
 from phased.events import STALL_CYCLES, canonical
 from phased.forecast.arrays import doubles
 from phased.forecast.metrics import METRICS, STALL_CEILING, Metric, parse_metric, side_channels
-from phased.forecast.profiles import Key, Member, Profiles
+from phased.forecast.profiles import Key
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
 
 DEFAULT_BUDGET = 128 * 2**20
@@ -289,6 +290,8 @@ class Forecaster:
             if thread is not None:
                 for predictor in thread.predictors:
                     predictor.warm(depth)
+                if thread.member is not None:
+                    thread.member.warm(depth)
 
     @cython.cfunc
     def _learn(
@@ -310,7 +313,7 @@ class Forecaster:
             self._errors[row, column] = predictor.error
             nbytes += predictor.nbytes
         if thread.member is not None:
-            nbytes += cython.cast(cython.Py_ssize_t, thread.member.update())
+            nbytes += thread.member.update()
         self.nbytes += nbytes - thread.nbytes
         thread.nbytes = nbytes
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from phased.errors import PhasedError
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"phased predictor "
 _VERSIONS = {b"%s%d" % (_MAGIC, version): version for version in range(1, VERSION + 1)}
 

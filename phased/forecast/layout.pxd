@@ -55,26 +55,62 @@ cdef packed struct Pattern:
 cdef enum:
     SIGNALS = MAX_CHANNELS + 1  # the metric and its side channels, at most
     SCALES = 4  # time scales at which moments are compared
-    VOTES = 12  # neighbours per time scale
+    VOTES = 8  # neighbours per time scale: one vector of floats
+    NEIGHBOURS = SCALES * VOTES
     EXPERTS = 8
     LANES = 32
     LENGTH = 2560  # samples of history
-    STRETCH = 128  # lags that are compared at a time
+    STRETCH = 64  # lags that are compared at a time
+    WEIGHING_SCALES = 2  # the shortest ones, whose neighbours teach the signals' weights
+    CODES_PER_OCTAVE = 512  # of a signal
+    UNIT = 4096  # the distance of one mean deviation in every signal
+    FAR = 0x7F7F  # the distance to a lag that is not there yet
+    # A record's errors: see records.py.
+    LEAST_ERROR_OCTAVE = -40
+    DROP_BITS = 3
+    MOST_DROP = 7
+    TOP_SHIFT = EXPERTS * DROP_BITS
 
 ctypedef float PerSignal[SIGNALS]
 ctypedef float PerExpert[EXPERTS]
 ctypedef float Votes[VOTES]
+ctypedef Votes ErrorVotes[EXPERTS]
+ctypedef float PerNeighbour[NEIGHBOURS]
 ctypedef float PerByte[256]
 ctypedef short Lanes[LANES]
 ctypedef int Keys[LANES]
 ctypedef Keys Rankings[SCALES]
 ctypedef unsigned short Stretch[STRETCH]
-ctypedef unsigned short Shares[SCALES]
+ctypedef short Distances[LENGTH + LANES]
+ctypedef short* Rows[SCALES]
+ctypedef PerSignal Slopes[SCALES]
 
-# What a past sample turned out to be, and each expert's error on it, on a log scale.
+
+cdef inline float total(const float* votes) noexcept:
+    """In pairs, which do not wait for each other."""
+    return (((votes[0] + votes[4]) + (votes[2] + votes[6]))
+            + ((votes[1] + votes[5]) + (votes[3] + votes[7])))
+
+
+# What a past sample turned out to be, and each expert's error on it.
 cdef struct Record:
     float outcome
+    uint32_t errors
+
+cdef struct StoredRecord:
+    float outcome
     uint8_t errors[EXPERTS]
+
+ctypedef StoredRecord StoredRecords[LENGTH]
+
+# A history as the search sees it. Every array is by lag.
+cdef struct Past:
+    int size, signals, horizon
+    Record* records
+    short* codes[SIGNALS]
+    short* quick
+    short* slow
+    float* per_deviation  # by signal
 
 # The past moments most like the present at one time scale, nearest first.
 cdef struct Neighbours:
@@ -82,14 +118,21 @@ cdef struct Neighbours:
     Votes outcome  # what followed
     Votes before  # the outcome that was known then
     Votes gap[SIGNALS]  # now minus then, in mean deviations
-    PerExpert errors  # each expert's mean error on what followed
-    float novelty  # how far, as a share, the metric is from the best of the nearest three
 
-ctypedef Neighbours PerScale[SCALES]
-ctypedef PerSignal Slopes[SCALES]
+ctypedef Neighbours WeighingScales[WEIGHING_SCALES]
+
+cdef struct Findings:
+    int count  # of neighbours at each time scale. Without any, nothing else is set
+    Neighbours scales[SCALES]
+    PerExpert errors  # each expert's mean error on what followed them
+    float novelty  # how far, as a share, the metric is from that of the nearest few
+    bint wants_candidates  # the caller asks for the rest: all of them in one list
+    int candidates
+    int lags[NEIGHBOURS]
+    PerNeighbour distances[SCALES]
 
 # blend's forecast at each of its stages, kept until the outcome is known.
-cdef struct Bet:
+cdef struct Stages:
     PerExpert experts
     double last, consensus, corrected
 
@@ -109,15 +152,12 @@ cdef enum:
     WIDTH = 8  # floats in a vector
     STEPS = 56  # more than MAX_AHEAD, in whole vectors
     KNOTS = 9  # shares of the votes, from none to all, at which probabilities are learned
-    NEIGHBOURS = SCALES * VOTES
     PATH_EXPERTS = 4
 
 ctypedef double PerStep[STEPS]
 ctypedef int StepBins[STEPS]
 ctypedef float Future[STEPS]
 ctypedef Future Futures[NEIGHBOURS]
-ctypedef float PerNeighbour[NEIGHBOURS]
-ctypedef int Lags[NEIGHBOURS]
 
 # A forecast of the next move, kept until its last sample has come.
 cdef struct PendingMove:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import cython
 from cython.cimports.phased.forecast.archive import Archive
+from cython.cimports.phased.forecast.layout import prefetch, prefetch_all
+from cython.cimports.phased.forecast.predictor import Predictor
 from cython.cimports.phased.forecast.track import Track
 
 from phased.batch import Thread
@@ -32,26 +34,18 @@ class Key(NamedTuple):
     channels: int
 
 
-@cython.final
-@cython.cclass
 class Profile:
-    key = cython.declare(object, visibility="readonly")
-    process = cython.declare(str, visibility="public")  # as last seen, for `exclude`
-    cgroup = cython.declare(str, visibility="public")
-    uses = cython.declare(cython.longlong, visibility="readonly")
-    used = cython.declare(cython.double, visibility="readonly")  # Unix time
-    samples = cython.declare(cython.longlong, visibility="readonly")  # that it has learned from
-    changes = cython.declare(cython.longlong, visibility="readonly")  # since it was made or loaded
-    nbytes = cython.declare(cython.Py_ssize_t, visibility="readonly")  # 0 once it is dropped
-    worth: cython.double
-    donor: Blend | None  # the most experienced thread's, living or not
+    donor: Predictor | None  # the most experienced thread's blend, living or not
     legacy: bytes  # without one, what was loaded
     kept: Track | None  # the run that is followed
     recording: Track | None  # the longest since that was chosen
 
     def __init__(self, key: Key, uses: int = 0, used: float = 0, samples: int = 0) -> None:
-        self.key, self.samples, self.legacy = key, samples, b""
-        self.process = self.cgroup = ""
+        self.key, self.legacy = key, b""
+        self.samples = samples  # that it has learned from
+        self.process = self.cgroup = ""  # as last seen, for `exclude`
+        self.changes = 0  # since it was made or loaded
+        self.nbytes = 0  # while it is kept
         self.note_use(uses, used)
 
     def save(self) -> bytes:
@@ -69,7 +63,6 @@ class Profile:
         self.legacy = archive.rest()
         Blend(1, self.key.horizon, self.key.channels).inherit(Archive(self.legacy))
 
-    @cython.ccall
     def run(self) -> Track | None:
         """The newest, unless it is under half as long as the one before, as an aborted one is."""
         newest, kept = self.recording, self.kept
@@ -77,19 +70,18 @@ class Profile:
             return newest
         return kept
 
-    @cython.cfunc
     def learned(self) -> Any:
         if self.donor is None:
             return self.legacy
         archive = Archive()
-        self.donor.bequeath(archive)
+        self.donor.bequeath(archive)  # type: ignore[attr-defined]
         return archive.data
 
-    @cython.cfunc
-    def note_use(self, uses: cython.longlong, used: cython.double) -> cython.void:
+    def note_use(self, uses: cython.longlong, used: cython.double) -> cython.int:
+        """`used` is a Unix time."""
         self.uses, self.used, self.worth = uses, used, used + _DAY * math.log2(1 + uses)
+        return 0
 
-    @cython.cfunc
     def size(self) -> cython.Py_ssize_t:
         size: cython.Py_ssize_t = len(self.legacy) if self.donor is None else self.donor.nbytes
         if self.kept is not None and self.kept is not self.recording:
@@ -97,19 +89,14 @@ class Profile:
         return _OVERHEAD + size + (0 if self.recording is None else self.recording.nbytes)
 
 
-@cython.final
-@cython.cclass
 class Profiles:
     """Beyond `limit` bytes, those that were used least and longest ago are dropped."""
 
-    by_key = cython.declare(dict, visibility="readonly")
-    limit = cython.declare(cython.Py_ssize_t, visibility="readonly")
-    nbytes = cython.declare(cython.Py_ssize_t, visibility="readonly")
-    dropped = cython.declare(cython.longlong, visibility="readonly")
-    resumed = cython.declare(cython.longlong, visibility="readonly")  # threads that had a profile
 
     def __init__(self, limit: int = DEFAULT_LIMIT) -> None:
-        self.by_key, self.limit = {}, limit
+        self.by_key: dict[Key, Profile] = {}
+        self.limit, self.nbytes, self.dropped = limit, 0, 0
+        self.resumed = 0  # threads that had a profile
 
     def add(self, profile: Profile) -> None:
         self.by_key[profile.key] = profile
@@ -135,8 +122,7 @@ class Profiles:
         self.add(profile)
         return Member(self, profile, blend)
 
-    @cython.cfunc
-    def account(self, profile: Profile) -> cython.void:
+    def account(self, profile: Profile) -> cython.int:
         size: cython.Py_ssize_t = profile.size()
         self.nbytes += size - profile.nbytes
         profile.nbytes = size
@@ -146,31 +132,40 @@ class Profiles:
                 least = profile if profile.worth < least.worth else least
             self.forget(least.key)
             self.dropped += 1
+        return 0
 
 
-@cython.final
-@cython.cclass
 class Member:
     """A thread that adds to its program's profile."""
 
-    program = cython.declare(str, visibility="readonly")
     _profiles: Profiles
     _profile: Profile
-    _blend: Blend
+    _blend: Predictor
     _track: Track | None
 
     def __init__(self, profiles: Profiles, profile: Profile, blend: Blend) -> None:
         self._profiles, self._profile, self._blend, self._track = profiles, profile, blend, Track()
         self.program = profile.key.program
+        self._inherited = blend.experience - blend.samples
 
-    def update(self) -> int:
+    def warm(self, depth: cython.int) -> cython.void:
+        """As `Predictor.warm` does."""
+        if depth == 0:
+            prefetch_all(cython.cast(cython.p_void, self), cython.sizeof(Member))
+        elif depth == 1:
+            prefetch_all(cython.cast(cython.p_void, self._profile), cython.sizeof(Profile))
+            prefetch_all(cython.cast(cython.p_void, self._track), cython.sizeof(Track))
+        elif depth == 2 and self._track is not None:
+            prefetch(self._track.values + self._track.length)
+
+    def update(self) -> cython.Py_ssize_t:
         """After each of its samples. Returns the bytes that its own record takes."""
         profile, track = self._profile, self._track
         if not profile.nbytes:
             self._track = None
             return 0
         profile.changes += 1
-        experience: cython.longlong = self._blend.experience
+        experience: cython.longlong = self._inherited + self._blend.samples
         if experience > profile.samples:
             profile.donor, profile.samples, profile.legacy = self._blend, experience, b""
         if track is not None:
@@ -183,12 +178,13 @@ class Member:
                 and track is not profile.kept
             ):
                 self._track = None
-        self._profiles.account(profile)
+        if profile.size() != profile.nbytes:
+            self._profiles.account(profile)
         return 0 if self._track is None else self._track.nbytes
 
     def leave(self) -> None:
         """The thread has ended, or has become another program's."""
-        self._blend.follow(None)
+        self._blend.follow(None)  # type: ignore[attr-defined]
         if self._profile.donor is self._blend:
             self._profile.legacy, self._profile.donor = bytes(self._profile.learned()), None
             self._profile.note_use(self._profile.uses, time.time())

@@ -12,8 +12,8 @@ def restore(data: bytes) -> "Predictor":
     """A predictor that carries on as the saved one would have. A user's own is unpickled."""
     from phased.forecast.archive import Archive
 
-    _, name, options, memory = framing.unframe(data)
-    predictor, archive = registry.create(name, **options), Archive(memory)
+    version, name, options, memory = framing.unframe(data)
+    predictor, archive = registry.create(name, **options), Archive(memory, version)
     predictor.transfer(archive)
     archive.finish()
     return predictor

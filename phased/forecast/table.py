@@ -6,7 +6,7 @@ import cython
 from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memset
 from cython.cimports.phased.forecast.archive import Archive
-from cython.cimports.phased.forecast.layout import BINS, MAX_ORDER, Entry, prefetch, prefetch_all
+from cython.cimports.phased.forecast.layout import BINS, MAX_ORDER, Entry, prefetch
 from cython.cimports.phased.forecast.predictor import BinPredictor
 
 from phased.errors import PhasedError
@@ -88,11 +88,16 @@ class Table(BinPredictor):
         if depth == 1:
             prefetch(self._keys + self.turn)
             prefetch(self._entries)
-            prefetch_all(self._buckets, 2 * self._room)
         elif depth == 2:
-            prefetch(self._entries + self._bucket(self._keys[self.turn])[0])
+            prefetch(self._bucket(self._keys[self.turn]))
+            prefetch(self._bucket(self._shift(self._keys[self.turn], self._chosen)))
             prefetch(self._entries + self._entries[0].older)
             prefetch(self._entries + self._entries[0].newer)
+        elif depth == 3:
+            prefetch(self._entries + self._bucket(self._keys[self.turn])[0])
+            oldest: cython.pointer[Entry] = self._entries + self._entries[0].newer
+            prefetch(self._bucket(oldest[0].key))
+            prefetch(self._entries + oldest[0].newer)
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)

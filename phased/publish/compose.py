@@ -4,7 +4,6 @@ import time
 from typing import Any
 
 import cython
-from cython.cimports.libc.math import INFINITY
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32s, Int64s
 
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch
@@ -22,6 +21,7 @@ from phased.publish.messages import (
 )
 
 _PERIOD = cython.declare(cython.double, PERIOD_NS)
+_MOST_COUNT = cython.declare(cython.double, 1e18)  # more is no count, and would not fit 64 bits
 _LIGHT_PERIOD = cython.declare(cython.double, 1e8)  # between samples of a thread that runs little
 
 
@@ -33,6 +33,7 @@ class Composer:
     _batch: Batch
     _forecaster: Forecaster
     _blank: dict[str, float]  # a key for each predictor: copying beats building
+    _names: tuple[str, ...]
     _tids: dict[int, int]  # by slot, of the threads that have been named
     _slots: dict[int, int]  # by tid, the newest
     _ended: list[int]
@@ -58,7 +59,7 @@ class Composer:
     def __init__(self, host: str, batch: Batch, forecaster: Forecaster) -> None:
         self._host, self._batch, self._forecaster = host, batch, forecaster
         self._tids, self._slots, self._ended = {}, {}, []
-        self._blank = dict.fromkeys(forecaster.predictors, 0.0)
+        self._names, self._blank = forecaster.predictors, dict.fromkeys(forecaster.predictors, 0.0)
         columns, metric = {event: i for i, event in enumerate(batch.events)}, forecaster.metric
         self._cpu_time, self._wall_time = columns.get(CPU_TIME, -1), columns.get(WALL_TIME, -1)
         self._cycles = columns[metric.denominator] if metric.name in ("ipc", "stall") else -1
@@ -172,8 +173,8 @@ class Composer:
     def _by_predictor(self, row: cython.Py_ssize_t) -> dict[str, float]:
         column: cython.Py_ssize_t
         predictions = self._blank.copy()
-        for column, name in enumerate(self._blank):
-            predictions[name] = self._predictions[row, column]
+        for column in range(len(self._names)):
+            predictions[self._names[column]] = self._predictions[row, column]
         return predictions
 
     @cython.cfunc
@@ -188,11 +189,11 @@ class Composer:
     @cython.cfunc
     def _count(self, row: cython.Py_ssize_t, column: cython.int) -> Any:
         """A whole number, which is shorter in JSON, or None."""
-        known: cython.bint = column >= 0 and 0 <= self._counts[row, column] < INFINITY
-        return int(self._counts[row, column] + 0.5) if known else None
+        known: cython.bint = column >= 0 and 0 <= self._counts[row, column] < _MOST_COUNT
+        return cython.cast(cython.longlong, self._counts[row, column] + 0.5) if known else None
 
     @cython.cfunc
     def _nanoseconds(self, row: cython.Py_ssize_t, column: cython.int) -> cython.double:
         """0 if unknown."""
         value: cython.double = self._counts[row, column] if column >= 0 else 0
-        return value if 0 < value < 1e18 else 0
+        return value if 0 < value < _MOST_COUNT else 0

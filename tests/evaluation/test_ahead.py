@@ -17,7 +17,7 @@ def test_the_real_traces_ten_samples_ahead(data):
     report = scores("--ahead", 10, "--predictor", "blend", *sorted(data.glob("ipc/*.csv")))
     mean, moves = report["ahead"]["mean"], report["ahead"]["moves"]
     assert mean["last"] == pytest.approx(4.80, abs=0.005)
-    assert mean["error"] <= 2.42
+    assert mean["error"] <= 2.41
     assert all(t["ahead"]["error"] <= 1.05 * t["ahead"]["last"] + 0.02 for t in report["traces"])
     assert moves["timed"] >= 0.65 * moves["came"]
     assert moves["confirmed"] >= 0.9 * moves["announced"]

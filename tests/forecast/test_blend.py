@@ -106,3 +106,24 @@ def test_it_learns_again_after_half_an_hour_of_nothing(level):
     assert miss(predictor.run(values).forecast, values, 2000) < 1.2 * miss(
         blend(values), values, 2000
     )
+
+
+def test_a_faint_pattern_is_not_taken_for_a_steady_level():
+    values = 100 + cycle(6000, noise=0.002)
+    assert miss(blend(values), values, 3000) < 0.2 * miss(values, values, 3000)
+
+
+def test_a_faint_pattern_that_begins_on_a_steady_level_is_found():
+    values = 100 + np.concatenate([np.full(1000, 1.7), cycle(6000, noise=0.002)])
+    assert miss(blend(values), values, 4000) < 0.2 * miss(values, values, 4000)
+
+
+def test_a_side_channel_gives_warning_on_a_steady_level():
+    values, side = np.ones(9000), np.ones((9000, 1))
+    values[400::400], side[399::400] = 3, 5
+    assert blend(values, side)[7999] == pytest.approx(3, rel=0.1)
+
+
+def test_a_steady_level_is_forecast_through_its_noise():
+    values = np.random.default_rng(0).normal(2, 0.005, 6000)
+    assert miss(blend(values), values, 1000) < 0.8 * miss(values, values, 1000)

@@ -248,7 +248,7 @@ def test_a_saved_state_that_is_damaged_or_too_new_is_refused(name):
     for bad, words in [
         (data[:-1], "damaged"),
         (data[:99] + b"!" + data[100:], "damaged"),
-        (data.replace(b"predictor 1", b"predictor 2"), "later format"),
+        (data.replace(b"predictor 2", b"predictor 3"), "later format"),
         (b"", "not a predictor"),
     ]:
         with pytest.raises(PhasedError, match=words):
@@ -273,3 +273,10 @@ def test_a_users_predictor_that_fails_is_named(tmp_path, body, words):
     (tmp_path / "bad.py").write_text(f"class Bad:\n def predict(self, value, side): return {body}")
     with pytest.raises(PhasedError, match=f"bad.py:Bad.*{words}"):
         create(f"{tmp_path}/bad.py:Bad").update(1)
+
+
+def test_a_history_of_version_1_that_had_wrapped_is_whole():
+    """The file holds 3,000 samples of a ramp that restarts every 700."""
+    predictor = restore(Path(__file__).with_name("version-1").joinpath("blend-wrapped").read_bytes())
+    values = np.resize(np.arange(1, 701) / 100, 3800)[3000:]
+    assert predictor.run(values).forecast[:-1] == pytest.approx(values[1:], abs=0.01)

@@ -5,8 +5,8 @@ import pytest
 
 from phased.forecast import create
 
-KEEP = (65536 * np.array([0.15, 0.55, 0.85, 0.96])).astype(int)[:, None]  # by time scale
-UNIT, VOTES, LAST = 4096, 12, 6
+KEEP = (65536 * np.array([0.6, 0.96])).astype(int)[:, None]  # of the quick and the slow distance
+UNIT, VOTES, LAST = 4096, 8, 6
 
 
 def midmean(votes, weights, share):
@@ -26,7 +26,7 @@ class History:
 
     def __init__(self, signals):
         self.codes, self.outcomes, self.errors = [], [], []
-        self.distances = np.zeros((4, 0), int)
+        self.distances = np.zeros((2, 0), int)
         self.mean, self.deviation = np.zeros((2, signals))
 
     def push(self, outcome, errors, signals, weights):
@@ -36,22 +36,26 @@ class History:
         self.deviation += (abs(code + 0.5 - self.mean) + 0.5 - self.deviation) / seen
         self.codes.insert(0, code)
         self.outcomes.insert(0, outcome)
-        quarters = np.floor(4 * np.log2(errors * 2.0**40 + 1))  # an error is kept in a byte
-        self.errors.insert(0, np.where(quarters, 2 ** ((quarters + 0.5) / 4 - 40), 0))
+        top = np.floor(4 * np.log2(errors.max() * 2.0**40 + 1))  # errors are kept in a few bits
+        drop = (errors[:, None] < errors.max() * 2 ** (-0.5 - np.arange(7))).sum(axis=1)
+        self.errors.insert(0, 2 ** ((top + 0.5) / 4 - 40 - drop) * (top > 0))
 
         steps = np.minimum(16 * UNIT * weights / self.deviation + 1, 65535).astype(int)
         gaps = np.minimum(abs(np.array(self.codes) - code), 65535 // steps)
-        now = (gaps * steps // 16).sum(axis=1)
-        before = np.c_[self.distances, np.full(4, UNIT)]
+        now = (gaps * steps // 16) @ [True, *(weights[1:] >= 0.05)]
+        before = np.c_[self.distances, np.full(2, UNIT)]
         self.distances = before * KEEP // 65536 + now * (65535 - KEEP) // 65536
+        quick, slow = self.distances
+        self.scales = now - now // 8 + quick // 8, quick, quick - quick // 4 + slow // 4, slow
 
     def neighbours(self, scale):
-        """The twelve nearest, among the nearest lag of each residue modulo 31."""
-        distance, best = self.distances[scale], {}
+        """The eight nearest, among the nearest lag of each residue modulo 31."""
+        distance, best = self.scales[scale], {}
         for lag in sorted(range(1, len(distance)), key=lambda lag: distance[lag]):
             best.setdefault(lag % 31, lag)
         lags = np.array(list(best.values())[:VOTES])
-        weight = ((distance[lags[0]] + 4) / (distance[lags] + 4)) ** 3
+        weight = ((distance[lags[0]] + 4) / (distance[lags] + 4)) ** (2 if scale < 2 else 3)
+        weight *= 1 + 200 / (200 + lags)
         weight /= weight.sum()
         gaps = self.codes[0] - np.array(self.codes)[lags]
         return {
@@ -113,12 +117,14 @@ class Blend:
             step = 0.12 * self.pull(value, self.experts[scale])
             gaps = near["weight"] @ near["gaps"]
             self.slopes[scale] = descend(self.slopes[scale], gaps, step, 0.1, 16)
+        if self.samples % 2 == 0 or not self.near:
+            return errors
         for near in self.near[:2]:
             regret = abs(near["after"] - value)
             mean, distance = near["weight"] @ regret, 0.01 + abs(near["gaps"]) @ weights
-            blame = near["weight"] * (regret - mean) * 0.15 / (self.error + 0.2 * mean) / distance
+            blame = near["weight"] * (regret - mean) * 0.25 / (self.error + 0.2 * mean) / distance
             self.log_weights += weights * (blame @ abs(near["gaps"]))
-        self.log_weights = np.clip(0.9995 * self.log_weights, -4, 4)
+        self.log_weights = np.clip(0.999 * self.log_weights, -4, 4)
         return errors
 
     def forecast(self, value):
@@ -127,14 +133,14 @@ class Blend:
             midmean(one["after"] + self.error * one["gaps"] @ slopes, one["weight"], 0.5)
             for one, slopes in zip(near, self.slopes, strict=True)
         ]
-        plain = midmean(near[0]["after"], near[0]["weight"], 0.5)
-        step = midmean(near[2]["after"] - near[2]["before"], near[2]["weight"], 0.5)
+        plain = near[0]["after"] @ near[0]["weight"]
+        step = (near[2]["after"] - near[2]["before"]) @ near[2]["weight"]
         self.experts = np.array([*adjusted, plain, value + step, value, self.smooth])
 
         nearby = np.mean([one["errors"] for one in near], axis=0)
         handicap = min(2 * min(one["novelty"] for one in near) * value, 8 * self.error)
         losses = self.losses + 2 * nearby + handicap * (np.arange(8) != LAST)
-        self.consensus = midmean(self.experts, np.maximum(losses.min() / losses, 0.01) ** 8, 0.7)
+        self.consensus = np.average(self.experts, None, np.maximum(losses.min() / losses, 0.01) ** 8)
         shift = self.error * self.tilt @ self.deviations()
         self.corrected = max(self.consensus + np.clip(shift, -nearby.min(), nearby.min()), 0)
         trust = np.clip(self.gain / np.sqrt(self.squares + 1e-48) - 2, 0, 1)

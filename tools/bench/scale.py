@@ -163,14 +163,20 @@ async def simulate(url: str) -> list[Figure]:
     ]
 
 
+@contextlib.contextmanager
+def subscribed(broker: Mosquitto) -> Iterator[None]:
+    """Someone takes every message."""
+    listen = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "#"]
+    with subprocess.Popen(listen, stdout=subprocess.DEVNULL) as subscriber:
+        try:
+            yield
+        finally:
+            subscriber.kill()
+
+
 def figures() -> Iterator[Figure]:
-    with Mosquitto() as broker:
-        listen = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "#"]
-        with subprocess.Popen(listen, stdout=subprocess.DEVNULL) as subscriber:
-            try:
-                simulated = asyncio.run(simulate(broker.url))
-            finally:
-                subscriber.kill()
+    with Mosquitto() as broker, subscribed(broker):
+        simulated = asyncio.run(simulate(broker.url))
     yield from simulated
     with Load("wake", 99, "busy", 1), Daemon() as daemon:
         time.sleep(10)

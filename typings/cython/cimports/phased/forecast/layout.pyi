@@ -45,33 +45,69 @@ EXPERTS: int
 LANES: int
 LENGTH: int
 STRETCH: int
+WEIGHING_SCALES: int
+CODES_PER_OCTAVE: int
+UNIT: int
+FAR: int
+LEAST_ERROR_OCTAVE: int
+DROP_BITS: int
+MOST_DROP: int
+TOP_SHIFT: int
 
 PerSignal: TypeAlias = pointer[float]
 PerExpert: TypeAlias = pointer[float]
 Votes: TypeAlias = pointer[float]
+ErrorVotes: TypeAlias = pointer[Votes]
 PerByte: TypeAlias = pointer[float]
 Lanes: TypeAlias = pointer[int]
 Keys: TypeAlias = pointer[int]
 Rankings: TypeAlias = pointer[Keys]
 Stretch: TypeAlias = pointer[int]
-Shares: TypeAlias = pointer[int]
+Distances: TypeAlias = pointer[int]
+Rows: TypeAlias = pointer[pointer[int]]
+Slopes: TypeAlias = pointer[PerSignal]
+
+def total(votes: Votes) -> float: ...
 
 class Record:
     outcome: float
+    errors: int
+
+class StoredRecord:
+    outcome: float
     errors: pointer[int]
+
+StoredRecords: TypeAlias = pointer[StoredRecord]
+
+class Past:
+    size: int
+    signals: int
+    horizon: int
+    records: pointer[Record]
+    codes: pointer[pointer[int]]
+    quick: pointer[int]
+    slow: pointer[int]
+    per_deviation: pointer[float]
 
 class Neighbours:
     weight: Votes
     outcome: Votes
     before: Votes
     gap: pointer[Votes]
+
+WeighingScales: TypeAlias = pointer[Neighbours]
+
+class Findings:
+    count: int
+    scales: pointer[Neighbours]
     errors: PerExpert
     novelty: float
+    wants_candidates: bool
+    candidates: int
+    lags: pointer[int]
+    distances: pointer[PerNeighbour]
 
-PerScale: TypeAlias = pointer[Neighbours]
-Slopes: TypeAlias = pointer[PerSignal]
-
-class Bet:
+class Stages:
     experts: PerExpert
     last: float
     consensus: float
@@ -103,7 +139,6 @@ StepBins: TypeAlias = pointer[int]
 Future: TypeAlias = pointer[float]
 Futures: TypeAlias = pointer[Future]
 PerNeighbour: TypeAlias = pointer[float]
-Lags: TypeAlias = pointer[int]
 
 class PendingMove:
     origin: float

@@ -1,0 +1,1 @@
+from phased.forecast.search import find_neighbours as find_neighbours
