@@ -78,9 +78,9 @@ def evaluate(
     """Score the predictors on recorded counters."""
     from phased import settings as daemon_settings
     from phased.errors import PhasedError, printable
-    from phased.evaluation.memory import Memory
+    from phased.evaluation.priors import Priors
     from phased.evaluation.report import check_output, evaluate_files, longest, write_forecasts
-    from phased.evaluation.scoring import Settings
+    from phased.evaluation.scoring import Scoring
     from phased.forecast.profiles import Profiles
     from phased.forecast.registry import PREDICTORS
     from phased.traces.counters import read_each
@@ -94,21 +94,21 @@ def evaluate(
     for output in filter(None, (forecasts, picture)):
         check_output(output, [*files, *(earlier or ())])
 
-    settings = Settings(metric, predictors or PREDICTORS, maximum, horizon, ahead)
+    settings = Scoring(metric, predictors or PREDICTORS, maximum, horizon, ahead)
     settings.check()
     chosen = daemon_settings.of(profiles=profiles, profile_limit=profile_limit)
     folder = chosen.profiles if isinstance(chosen.profiles, Path) else None
-    memory = Memory([trace for _, trace in read_each(earlier or ())], sharing=bool(chosen.profiles))
-    if earlier and not memory.sharing:
+    priors = Priors([trace for _, trace in read_each(earlier or ())], sharing=bool(chosen.profiles))
+    if earlier and not priors.sharing:
         raise PhasedError("--earlier needs profiles.", "Leave out --profiles off.")
     if folder:
         from phased import logs
         from phased.profiles.store import Store
 
         logs.start()
-        memory.stored = Profiles(chosen.profile_limit)
-        store = Store(folder, memory.stored)
-    report = evaluate_files(files, settings, None if forecasts else keep, memory)
+        priors.stored = Profiles(chosen.profile_limit)
+        store = Store(folder, priors.stored)
+    report = evaluate_files(files, settings, None if forecasts else keep, priors)
     if folder:
         store.close()
     if forecasts:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, field
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from phased.errors import PhasedError, printable
 from phased.evaluation.closed_loop import Course, drive, oracle
-from phased.evaluation.machine import Work
+from phased.evaluation.machine import SPEEDS, Work
+from phased.evaluation.parallel import Advance, Job, run_jobs
 from phased.evaluation.scoring import Values
 from phased.evaluation.truths import TRUTHS, Program, Truth, programs
 from phased.forecast.metrics import MISS_CYCLES, STALL_CEILING
@@ -21,12 +23,12 @@ from phased.govern.policy import FixedCost, Policy
 from phased.plugins import load_class
 from phased.traces.counters import read_each
 from phased.traces.files import display_name
-from phased.traces.progress import progress_bar
 
 FIXED, REACTIVE, ORACLE = "fixed", "reactive", "oracle"
 CAVEAT = "These figures come from a model of time and power. Nothing was measured."
 WINDOW_SECONDS = 10
-_HALF_STEP = 0.025
+_HALF_STEP = (SPEEDS[1] - SPEEDS[0]) / 2
+_ROUNDING = 1e-9  # seconds, within which a sample has kept its budget
 
 
 class Contender(NamedTuple):
@@ -149,7 +151,7 @@ def simulate(
             "On a machine with hardware counters, record with `phased run --metric stall "
             "--record FILE` or `perf stat -I 10 -e instructions,cycles,cache-misses`."
         )
-        raise PhasedError("\n".join([*map(printable, simulation.notes), cure]))
+        raise PhasedError("\n".join(map(printable, simulation.notes)), cure)
     return simulation
 
 
@@ -163,25 +165,27 @@ def _simulate(
 ) -> Result:
     budget, samples = simulation.budget, sum(len(one.seconds) for one in found)
     lengths = [float(one.seconds.sum()) for one in found]
-    by_truth = {}
-    with progress_bar(f"Simulating {Path(display_name(file)).name}", samples * len(truths)) as step:
-        for truth in truths:
-            cases = []
-            for program in found:
-                work = program.under(truth)
-                courses = {
-                    name: drive(program, work, truth, make(budget), predictor, seed)
-                    for name, (make, predictor) in policies.items()
-                }
-                courses[ORACLE] = best = oracle(work, budget)
-                cases.append({n: _judge(work, one, best, budget) for n, one in courses.items()})
-                if (
-                    not simulation.example
-                    or best.changes > simulation.example.courses[ORACLE].changes
-                ):
-                    simulation.example = Example(file, truth, work, courses)
-                step(len(work.seconds))
-            by_truth[truth.name] = mean_of(cases, lengths)
+    cases = list(product(truths, found))
+    changes = [oracle(program.under(truth), budget).changes for truth, program in cases]
+    drawn = int(np.argmax(changes))
+    if simulation.example and changes[drawn] <= simulation.example.courses[ORACLE].changes:
+        drawn = -1
+
+    def run(index: int, advance: Advance) -> tuple[Outcomes, Example | None]:
+        truth, program = cases[index]
+        work, courses = program.under(truth), {}
+        for name, (make, predictor) in policies.items():
+            courses[name] = drive(program, work, truth, make(budget), predictor, seed)
+            advance(len(work.seconds))
+        courses[ORACLE] = best = oracle(work, budget)
+        outcomes = {name: _judge(work, one, best, budget) for name, one in courses.items()}
+        return outcomes, Example(file, truth, work, courses) if index == drawn else None
+
+    jobs = [Job(len(one.seconds) * len(policies), partial(run, i)) for i, (_, one) in enumerate(cases)]
+    results = run_jobs(jobs, f"Simulating {Path(display_name(file)).name}")
+    simulation.example = results[drawn][1] or simulation.example
+    outcomes = (outcomes for outcomes, _ in results)
+    by_truth = {one.name: mean_of(list(islice(outcomes, len(found))), lengths) for one in truths}
     stalled = sum(np.minimum(MISS_CYCLES * p.misses, STALL_CEILING) @ p.seconds for p in found)
     stall = 100 * float(stalled) / sum(lengths)
     return Result(file, samples, stall, mean_of(list(by_truth.values())), by_truth)
@@ -201,7 +205,7 @@ def _judge(work: Work, course: Course, best: Course, budget: float) -> Outcome:
     shares = (
         1 - course.energy / seconds,
         took / seconds - 1,
-        over[over > 1e-9].sum() / seconds,
+        over[over > _ROUNDING].sum() / seconds,
         np.mean(abs(course.speed - best.speed) > _HALF_STEP),
         took / seconds - 1,
         window_slowdowns(work, course, WINDOW_SECONDS)[1].max(),

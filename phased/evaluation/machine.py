@@ -6,7 +6,7 @@ the power is `0.3 + 0.7·r³`.
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import cython
 import numpy as np
@@ -22,6 +22,8 @@ _TOP_HZ = cython.declare(cython.double, TOP_HZ)
 _STATIC_POWER = cython.declare(cython.double, 0.3)  # the rest goes with the speed cubed
 _INSTANT = cython.declare(cython.double, 1e-12)  # seconds
 
+Speed = TypeVar("Speed", float, NDArray[np.float64])
+
 
 @dataclass(frozen=True)
 class Work:
@@ -33,7 +35,8 @@ class Work:
     stall: NDArray[np.float64]  # the truth
 
 
-def power(speed: NDArray[np.float64]) -> NDArray[np.float64]:
+def power(speed: Speed) -> Speed:
+    """As a share of that at the top frequency."""
     return _STATIC_POWER + (1 - _STATIC_POWER) * speed**3
 
 
@@ -64,6 +67,7 @@ class Machine:
     _row: cython.Py_ssize_t
     _left: cython.double  # of its work
     _speed: cython.double
+    _power: cython.double  # at that speed
     _cap: cython.double
     _delay: cython.double
     _price: cython.double
@@ -74,7 +78,7 @@ class Machine:
         self._seconds, self._ipc = work.seconds, work.ipc
         self._misses, self._stall = work.misses, work.stall
         self._took, self._clocked = self.took, self.clocked = np.zeros((2, len(work.seconds)))
-        self._left, self._speed, self._cap = work.seconds[0], 1, 1
+        self._left, self._speed, self._power, self._cap = work.seconds[0], 1, 1, 1
         self._delay, self._price, self._coming = delay, price, deque()
 
     def run(self, cap: cython.double) -> None:
@@ -90,6 +94,7 @@ class Machine:
                 self._advance(min(until, _PERIOD - self.seconds))
             else:
                 self._speed = coming.popleft()[1]
+                self._power = power(self._speed)
                 self._owed += self._price
                 self.changes += 1
 
@@ -108,7 +113,7 @@ class Machine:
         self.now += seconds
         self.seconds += seconds
         self.done += work
-        self.energy += seconds * (_STATIC_POWER + (1 - _STATIC_POWER) * self._speed**3)
+        self.energy += seconds * self._power
         self.cycles += seconds * self._speed * _TOP_HZ
         self.instructions += work * _TOP_HZ * self._ipc[row]
         self.misses += work * _TOP_HZ * self._misses[row]

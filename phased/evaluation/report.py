@@ -1,12 +1,13 @@
 """Evaluates files, and writes the results for programs: scores as JSON, forecasts as CSV."""
 
-import dataclasses
 import heapq
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +16,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phased.errors import PhasedError, printable
-from phased.evaluation.memory import Memory
+from phased.evaluation.priors import Priors
+from phased.evaluation.parallel import Advance, Job, divide, run_jobs
 from phased.evaluation.paths import CHANGE_COLUMNS, Timing
 from phased.evaluation.scoring import (
     Run,
     Score,
-    Settings,
+    Scoring,
     Unsuitable,
     large_moves,
     mean_errors,
     mean_path_errors,
     path_scores,
     play,
+    require_samples,
     score,
 )
 from phased.traces.counters import read_each
 from phased.traces.files import display_name
-from phased.traces.progress import progress_bar
+from phased.traces.trace import Trace
 
+_File = tuple[str, Trace]  # as the user named it
+
+_GROUP_ROWS = 500_000  # files are scored together once they have this many
+_MOST_PARTS = 64  # of one file. It does not depend on the cores, so that no result does
 _CSV_ROWS = 16384  # formatted at a time
 # How an earlier output begins: forecasts, also after a spreadsheet has saved them, or a picture.
 _OUTPUT = re.compile(rb"\Z|\W*series\W+actual|\x89PNG|%PDF|\xff\xd8\xff|<\?xml[^\0]*?<svg|<svg")
@@ -40,7 +47,7 @@ _OUTPUT = re.compile(rb"\Z|\W*series\W+actual|\x89PNG|%PDF|\xff\xd8\xff|<\?xml[^
 
 @dataclass
 class Report:
-    settings: Settings
+    settings: Scoring
     scores: list[Score] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -98,31 +105,94 @@ def by_program(scores: Sequence[Score]) -> dict[tuple[str, str], list[Score]]:
 
 
 def evaluate_files(
-    files: Sequence[str], settings: Settings, keep: int | None = 0, memory: Memory | None = None
+    files: Sequence[str], settings: Scoring, keep: int | None = 0, priors: Priors | None = None
 ) -> Report:
     """Keeps the `keep` longest runs besides the scores, or all of them in order if it is None."""
     settings.check()
-    report, memory, unsuitable = Report(settings), memory or Memory(), []
-    for file, trace in read_each(files):
-        report.notes += trace.notes
-        try:
-            if not len(trace.owner) and (trace.recorded or not trace.uncounted):
-                raise Unsuitable(f"{trace.file} has no samples.")
-            profiles, threads = memory.prepare(trace, settings)
-            with progress_bar(f"Scoring {Path(display_name(file)).name}", len(trace.owner)) as step:
-                for run in play(trace, settings, step, profiles, threads):
-                    run = dataclasses.replace(run, file=file)
-                    report.scores.append(score(run, settings.headline))
-                    report.runs.append(run)
-                    if keep is not None:
-                        report.runs = longest(report.runs, keep)
-        except Unsuitable as error:
-            unsuitable.append(error)
-            report.notes.append(f"{error.cause} It is left out.")
-    if not report.scores:
-        raise unsuitable[0]
-    report.notes += memory.notes
+    report, priors = Report(settings), priors or Priors()
+    for group in _groups(_suitable(files, settings.metric, report.notes)):
+        jobs = [_jobs(file, trace, settings, keep, priors) for file, trace in group]
+        what = Path(display_name(group[0][0])).name if len(group) == 1 else f"{len(group)} files"
+        in_turn = priors.stored is not None  # each file adds to them
+        parts = iter(run_jobs([*chain(*jobs)], f"Scoring {what}", in_turn))
+        for (_, trace), own in zip(group, jobs, strict=True):
+            places = {series.name: place for place, series in enumerate(trace.series)}
+            scores, runs = zip(*islice(parts, len(own)), strict=True)
+            report.scores += sorted(chain(*scores), key=lambda one: places[one.series])
+            report.runs += sorted(chain(*runs), key=lambda one: places[one.series])
+        if keep is not None:
+            report.runs = longest(report.runs, keep)
+    report.notes += priors.notes
     return report
+
+
+def _suitable(files: Sequence[str], metric: str | None, notes: list[str]) -> Iterator[_File]:
+    """The others get a note, or if there are only such, the first one's error."""
+    errors = []
+    for file, trace in read_each(files):
+        notes += trace.notes
+        try:
+            require_samples(trace, metric)
+        except Unsuitable as error:
+            errors.append(error)
+            notes.append(f"{error.cause} It is left out.")
+        else:
+            yield file, trace
+    if len(errors) == len(files):
+        raise errors[0]
+
+
+def _groups(files: Iterable[_File]) -> Iterator[list[_File]]:
+    """Enough of them at a time to keep the cores busy, and few enough to fit in memory."""
+    group, rows = [], 0
+    for file, trace in files:
+        group.append((file, trace))
+        if (rows := rows + len(trace.owner)) >= _GROUP_ROWS:
+            yield group
+            group, rows = [], 0
+    if group:
+        yield group
+
+
+def _jobs(
+    file: str, trace: Trace, settings: Scoring, keep: int | None, priors: Priors
+) -> list[Job[tuple[list[Score], list[Run]]]]:
+    """The file's series in parts. Those that share a profile stay together."""
+    profiles, threads = priors.prepare(trace, settings)
+    sharers = defaultdict(list)
+    for index, thread in enumerate(threads):
+        sharers[(thread.program, thread.comm) if profiles and thread.program else index].append(index)
+    families, rows = list(sharers.values()), np.bincount(trace.owner)
+    sizes = [int(rows[family].sum()) for family in families]
+
+    def run(chosen: list[int], advance: Advance) -> tuple[list[Score], list[Run]]:
+        own = priors.stored or (profiles and profiles.copy())
+        scores, runs = [], []
+        for one in play(_only(trace, chosen), settings, advance, own, [threads[i] for i in chosen]):
+            runs.append(replace(one, file=file))
+            scores.append(score(runs[-1], settings.headline))
+            runs = runs if keep is None else longest(runs, keep)
+        return scores, runs
+
+    parts = divide(sizes, 1 if priors.stored else _MOST_PARTS)
+    members = [sorted(chain(*(families[family] for family in part))) for part in parts]
+    return [Job(int(rows[chosen].sum()), partial(run, chosen)) for chosen in members]
+
+
+def _only(trace: Trace, chosen: list[int]) -> Trace:
+    """With these series alone. `chosen` is in order."""
+    if len(chosen) == len(trace.series):
+        return trace
+    (rows,) = np.nonzero(np.isin(trace.owner, chosen, kind="table"))
+    return replace(
+        trace,
+        series=[trace.series[index] for index in chosen],
+        owner=np.searchsorted(chosen, trace.owner[rows]).astype(np.int32),
+        tick_ns=trace.tick_ns[rows],
+        cpu=trace.cpu[rows],
+        counts=trace.counts[rows],
+        end_ns=None,
+    )
 
 
 def longest(runs: Sequence[Run], count: int) -> list[Run]:

@@ -32,7 +32,7 @@ class Unsuitable(PhasedError):
 
 
 @dataclass(frozen=True)
-class Settings:
+class Scoring:
     metric: str | None = None  # None is the trace's default
     predictors: Sequence[str] = PREDICTORS
     maximum: float | None = None  # None is each series' largest sample
@@ -184,7 +184,7 @@ def _mean(values: np.ndarray) -> float | None:
 
 def play(
     trace: Trace,
-    settings: Settings,
+    settings: Scoring,
     advance: Callable[[int], None] = lambda rows: None,
     profiles: Profiles | None = None,
     threads: Sequence[Thread] = (),
@@ -197,16 +197,12 @@ def play(
     metric = choose_metric(trace, settings.metric)
     values = values_of(metric, trace)
     usable = ~np.isnan(values)
-    if not usable.any():
-        raise Unsuitable(
-            f"{trace.file} has no sample in which both {metric.numerator} and "
-            f"{metric.denominator} were counted. Check that the program ran while it was recorded."
-        )
     tops = np.zeros(len(trace.series))
     np.fmax.at(tops, trace.owner, values)
     maxima = [settings.maximum or top or metric.maximum for top in tops.tolist()]
     batch = Batch(trace.events, _BATCH_ROWS)
-    batch.threads.update(enumerate(threads or [one.first or one.thread for one in trace.series]))
+    named = threads_of(trace)
+    batch.threads.update(enumerate(threads or named))
     forecaster = Forecaster(
         batch,
         metric,
@@ -221,7 +217,7 @@ def play(
     )
     made = _feed(forecaster, batch, trace, advance)
     starts = np.cumsum([2, len(forecaster.predictors), settings.ahead])
-    for series, every, maximum in zip(trace.series, trace.rows_by_series(), maxima, strict=True):
+    for series, thread, every, maximum in zip(trace.series, named, trace.rows_by_series(), maxima, strict=True):
         if len(rows := every[usable[every]]):
             columns = np.full((len(made), len(rows)), np.nan)
             columns[:, 1:] = made[:, rows[:-1]]  # moved on, to the sample that they are for
@@ -239,10 +235,27 @@ def play(
                 high,
                 trace.tick_ns[rows] / 1e9,
                 trace.cpu[rows],
-                (series.first or series.thread).program,
+                thread.program,
                 paths.T,
                 changes.T,
             )
+
+
+def require_samples(trace: Trace, name: str | None) -> None:
+    """Raises Unsuitable unless the trace has a sample of that metric."""
+    if not len(trace.owner) and (trace.recorded or not trace.uncounted):
+        raise Unsuitable(f"{trace.file} has no samples.")
+    metric = choose_metric(trace, name)
+    if np.isnan(values_of(metric, trace)).all():
+        raise Unsuitable(
+            f"{trace.file} has no sample in which both {metric.numerator} and "
+            f"{metric.denominator} were counted. Check that the program ran while it was recorded."
+        )
+
+
+def threads_of(trace: Trace) -> list[Thread]:
+    """Whose each series is: its thread as it was when its program became known."""
+    return [one.first or one.thread for one in trace.series]
 
 
 def values_of(metric: Metric, trace: Trace) -> Values:

@@ -13,7 +13,7 @@ from phased.evaluation.paths import Timing
 from phased.evaluation.report import by_program
 from phased.evaluation.scoring import (
     Score,
-    Settings,
+    Scoring,
     large_moves,
     mean_errors,
     mean_of,
@@ -33,7 +33,7 @@ _LEAST_BAND = 100  # forecasts with like probabilities, from which their frequen
 _Cells = Callable[[Sequence[Score], bool], list[str | Text]]
 
 
-def print_scores(scores: Sequence[Score], settings: Settings) -> None:
+def print_scores(scores: Sequence[Score], settings: Scoring) -> None:
     console = open_console()
     headline = printable(settings.headline)
     for metric in dict.fromkeys(score.metric for score in scores):
@@ -159,7 +159,7 @@ def _percent(figure: float | None) -> str:
     return "-" if figure is None else f"{figure:.1f}"
 
 
-def _legend(settings: Settings) -> str:
+def _legend(settings: Scoring) -> str:
     top = "the largest sample" if settings.maximum is None else f"{settings.maximum:g}"
     target = "next sample" if settings.horizon == 1 else f"mean of the next {settings.horizon}"
     legend = (

@@ -104,6 +104,11 @@ _NEGLIGIBLE = cython.declare(cython.double, 0.001)  # the most that the neighbou
 _STEADY_AFTER = cython.declare(cython.int, 192)  # such samples: longer than any distance remembers
 _STEADY_UNTIL = cython.declare(cython.int, 2048)  # and then the neighbours get another chance
 _SURPRISE = cython.declare(cython.float, 6)  # mean deviations of a side value that call for a search
+# While the neighbours gain next to nothing, only the recent past is searched.
+_LEAST_GAIN = cython.declare(cython.double, 0.03)  # of the better simple expert's loss
+_RARE_STEP = cython.declare(cython.double, 16)  # times that loss: it calls for the whole history
+_SHALLOW_AFTER = cython.declare(cython.int, 96)  # samples
+_SHALLOW_UNTIL = cython.declare(cython.int, 1024)  # and then the whole history gets another chance
 # The interval takes in a jump of this share of the forecast plus so many of its own widths,
 _JUMP = cython.declare(cython.double, 0.1)
 _JUMP_WIDTHS = cython.declare(cython.double, 0.25)
@@ -134,6 +139,7 @@ class Blend(Predictor):
     _lowest: cython.double  # what the interval must reach, for a jump
     _highest: cython.double
     _calm: cython.int  # samples in a row
+    _futile: cython.int
     _has_gaps: cython.bint  # whether the forecast of turn 0 has left this and the next
     _has_weighing: cython.bint
     _gaps: Slopes  # its neighbours' mean, by time scale and signal
@@ -198,6 +204,7 @@ class Blend(Predictor):
             archive.skip(_VERSION_1_NEIGHBOURS)
         else:
             self._calm = archive.number(self._calm, 0, _STEADY_UNTIL)
+            self._futile = archive.number(self._futile, 0, _SHALLOW_UNTIL)
             self._has_gaps = archive.number(self._has_gaps, 0, 1) == 1
             self._has_weighing = archive.number(self._has_weighing, 0, 1) == 1
             archive.move(self._gaps, cython.sizeof(Slopes))
@@ -324,8 +331,10 @@ class Blend(Predictor):
         if self.ahead:
             found = cython.address(self._analogues.findings)
         found[0].count, found[0].wants_candidates = 0, self.ahead > 0
-        if not self._is_steady() or self._history.surprise > _SURPRISE:
-            self._history.search(self._learned.weights, found)
+        if not self._is_steady():
+            self._history.search(self._learned.weights, self._futile < _SHALLOW_AFTER, found)
+        elif self._history.surprise > _SURPRISE:
+            self._history.search(self._learned.weights, True, found)
         stages[0].last = value
         self._lowest, self._highest, self._handicap = INFINITY, 0, 0
         if found[0].count and self._learned.error:  # or no forecast has been scored yet
@@ -468,7 +477,7 @@ class Blend(Predictor):
     def _learn(self, value: cython.double, errors: cython.p_float) -> cython.void:
         """Settle the forecast that is due. Sets each expert's error."""
         stages: cython.pointer[Stages] = self._stages + self.turn
-        self._count_calm(value)
+        self._choose_effort(value, stages[0].last)
         # An error counts up to `most`, so that no outlier outweighs the samples after it.
         level: cython.double = log(value + _LEAST_VALUE)
         self._learned.log_level += _LEVEL_RATE * min(level - self._learned.log_level, _LEVEL_STEP)
@@ -489,12 +498,19 @@ class Blend(Predictor):
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def _count_calm(self, value: cython.double) -> cython.void:
+    def _choose_effort(self, value: cython.double, last: cython.double) -> cython.void:
+        """Count for how long the series has been calm, and the search has not paid."""
         level: cython.double = self._learned.smooth + _LEAST_VALUE
         simple: cython.double = min(self._learned.losses[_LAST], self._learned.losses[_SMOOTH])
         calm: cython.bint = fabs(value - self._learned.smooth) <= _CALM * level
-        if not self._is_steady():  # the neighbours' record means something only while they vote
-            calm &= simple - self._learned.losses[_STEP_SCALE] <= _NEGLIGIBLE * level
+        gain: cython.double = 0
+        scale: cython.int
+        for scale in range(0 if self._is_steady() else SCALES):  # or they are not being asked
+            gain = max(gain, simple - self._learned.losses[scale])
+        calm &= gain <= _NEGLIGIBLE * level
+        futile: cython.bint = gain <= _NEGLIGIBLE * level + _LEAST_GAIN * simple
+        futile &= fabs(value - last) <= _CALM * level + _RARE_STEP * simple
+        self._futile = (self._futile + 1) % _SHALLOW_UNTIL if futile else 0
         self._calm = (self._calm + 1) % _STEADY_UNTIL if calm else 0
 
     @cython.cfunc

@@ -46,6 +46,16 @@ _NEWCOMERS = cython.declare(cython.int, 4)
 _SLOWEST, _FASTEST = cython.declare(cython.float, 0.3), cython.declare(cython.float, 3)
 _FLOOR = cython.declare(cython.float, 0.02)  # of the run's mean: smaller values are all alike
 _MOST_FACTOR = cython.declare(cython.float, 4)  # by which what came next is raised to our level
+_SEED = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
+_FIRST_NOISE = cython.declare(cython.float, 0.02)  # and the first mismatch
+_MOST_NOISE = cython.declare(cython.int, 4)  # times the mean, that one sample's counts for
+_NEWCOMER_SPREAD = cython.declare(cython.double, 0.3)  # samples
+_MOST_SWEEP = cython.declare(cython.int, 1 << 20)  # in a saved state
+# These keep a divisor above 0, and averages that decay clear of denormals.
+_LEAST_FLOOR = cython.declare(cython.double, 1e-24)
+_LEAST_MISMATCH = cython.declare(cython.double, 1e-6)
+_TINY = cython.declare(cython.float, 1e-12)
+_TICKETS = cython.declare(cython.int, 65536)  # the whole weight, in a quantile
 _BISECTIONS = cython.declare(cython.int, 11)
 
 
@@ -59,7 +69,7 @@ class Follower:
         self.track, self._horizon = track, horizon
         self.low = self.high = 0.0
         state: cython.pointer[Alignment] = cython.address(self.state)
-        state[0].random, state[0].noise, state[0].mismatch = 0x9E3779B97F4A7C15, 0.02, 0.02
+        state[0].random, state[0].noise, state[0].mismatch = _SEED, _FIRST_NOISE, _FIRST_NOISE
         i: cython.int
         for i in range(PARTICLES):
             bits: cython.ulonglong = self._random()
@@ -71,7 +81,7 @@ class Follower:
     def follow(self, value: cython.float) -> cython.void:
         """Take in a sample, and set `guides`, `low` and `high`. The track must not be empty."""
         state: cython.pointer[Alignment] = cython.address(self.state)
-        floor: cython.float = _FLOOR * self.track.total / self.track.length + 1e-24
+        floor: cython.float = _FLOOR * self.track.total / self.track.length + _LEAST_FLOOR
         then = cython.declare(PerParticle)
         memmove(state[0].recent + 1, state[0].recent, (RECENT - 1) * cython.sizeof(cython.float))
         state[0].recent[0] = value
@@ -98,7 +108,7 @@ class Follower:
     def transfer(self, archive: Archive) -> cython.int:
         self.track.transfer(archive)
         archive.move(cython.address(self.state), cython.sizeof(Alignment))
-        return archive.check(self.track.length > 0 and 0 <= self.state.sweep < 1 << 20)
+        return archive.check(self.track.length > 0 and 0 <= self.state.sweep < _MOST_SWEEP)
 
     def _move(self) -> cython.void:
         state: cython.pointer[Alignment] = cython.address(self.state)
@@ -127,11 +137,11 @@ class Follower:
         for i in range(PARTICLES):
             gap: cython.float = (value - then[i]) / ((value + then[i]) / 2 + floor)
             miss: cython.float = gap - state[0].level[i]
-            state[0].level[i] += _LEVEL_RATE * miss + cython.cast(cython.float, 1e-12)
+            state[0].level[i] += _LEVEL_RATE * miss + _TINY
             misses[i], gaps[i] = fabsf(miss), fabsf(gap)
             miss, gap = miss * per_noise, gap * per_level
             state[0].weight[i] /= sqrtf((one + miss * miss) * (one + gap * gap))
-            state[0].weight[i] += cython.cast(cython.float, 1e-12)
+            state[0].weight[i] += _TINY
         total: cython.float = 0
         noise: cython.float = 0
         mismatch: cython.float = 0
@@ -141,9 +151,9 @@ class Follower:
             mismatch += state[0].weight[i] * gaps[i]
         for i in range(PARTICLES):
             state[0].weight[i] /= total
-        noise = min(noise / total, 4 * state[0].noise) + _LEAST_NOISE
+        noise = min(noise / total, _MOST_NOISE * state[0].noise) + _LEAST_NOISE
         state[0].noise += _NOISE_RATE * (noise - state[0].noise)
-        state[0].mismatch += _MISMATCH_RATE * (mismatch / total + 1e-6 - state[0].mismatch)
+        state[0].mismatch += _MISMATCH_RATE * (mismatch / total + _LEAST_MISMATCH - state[0].mismatch)
 
     def _forecast(
         self, value: cython.float, floor: cython.float, then: cython.p_float
@@ -160,7 +170,7 @@ class Follower:
             stepped[i] = value + (plain[i] - then[i]) * min(
                 (value + floor) / (then[i] + floor), _MOST_FACTOR
             )
-            tickets[i] = cython.cast(cython.int, 65536 * state[0].weight[i])
+            tickets[i] = cython.cast(cython.int, _TICKETS * state[0].weight[i])
         self.guides[0] = _quantile(plain, tickets, 0.5)
         self.guides[1] = _quantile(levelled, tickets, 0.5)
         self.guides[2] = max(_quantile(stepped, tickets, 0.5), 0)
@@ -235,7 +245,7 @@ class Follower:
         for _ in range(_NEWCOMERS if found else 0):
             bits: cython.ulonglong = self._random()
             i = (best + 1 + (bits >> 48) % (PARTICLES - 1)) % PARTICLES
-            state[0].position[i], state[0].speed[i] = found + 0.3 * _normal(bits), speed
+            state[0].position[i], state[0].speed[i] = found + _NEWCOMER_SPREAD * _normal(bits), speed
             state[0].level[i], state[0].weight[i] = 0, _NEWCOMER
 
     def _at(self, position: cython.float) -> cython.float:
@@ -291,7 +301,7 @@ def _quantile(values: cython.p_float, tickets: cython.p_int, share: cython.float
     i: cython.int
     for i in range(PARTICLES):
         low, high = min(low, values[i]), max(high, values[i])
-    wanted: cython.int = cython.cast(cython.int, share * (65536 - PARTICLES // 2))
+    wanted: cython.int = cython.cast(cython.int, share * (_TICKETS - PARTICLES // 2))
     for _ in range(_BISECTIONS):
         middle: cython.float = (low + high) / 2
         below: cython.int = 0

@@ -16,6 +16,10 @@ _TINY = cython.declare(cython.double, 1e-24)  # keeps averages that decay clear 
 _LOSS_RATE = cython.declare(cython.double, 0.1)  # of each guide's mean error
 _MOVE = cython.declare(cython.double, 4)  # mean errors from our own forecast, that make a move
 _ERROR_RATE = cython.declare(cython.double, 0.05)
+_FIRST_ERROR = cython.declare(cython.double, 0.005)  # of the level
+_MOST_ERRORS = cython.declare(cython.double, 4)  # an outlier counts for so many mean errors,
+_LEAST_OUTLIER = cython.declare(cython.double, 0.001)  # plus this share of the level
+_LEAST_MERIT = cython.declare(cython.double, 0.001)  # of a guide, before its fourth power
 _CALM_FADING = cython.declare(cython.double, 0.02)  # of a record, at each entry
 _MOVE_FADING = cython.declare(cython.double, 0.075)
 _CLOSE = cython.declare(cython.double, 0.04)  # a mismatch that is half a match
@@ -45,7 +49,7 @@ class Guided:
         if standing[0].samples >= self._horizon:
             self._score(outcome, advice)
         else:
-            standing[0].error = 0.005 * outcome + _TINY
+            standing[0].error = _FIRST_ERROR * outcome + _TINY
         standing[0].samples += 1
         self.follower.follow(outcome)
 
@@ -56,7 +60,7 @@ class Guided:
         moment: cython.double = 0
         i: cython.int
         for i in range(GUIDES):
-            merit: cython.double = max((best + _TINY) / (standing[0].losses[i] + _TINY), 0.001)
+            merit: cython.double = max((best + _TINY) / (standing[0].losses[i] + _TINY), _LEAST_MERIT)
             merit *= merit
             advice[0].guides[i] = self.follower.guides[i]
             total += merit * merit
@@ -83,7 +87,7 @@ class Guided:
             loss: cython.double = fabs(outcome - advice[0].guides[i]) + _TINY
             standing[0].losses[i] += rate * (loss - standing[0].losses[i])
         error: cython.double = fabs(outcome - advice[0].own)
-        usual: cython.double = min(error, 4 * standing[0].error + 0.001 * outcome) + _TINY
+        usual: cython.double = min(error, _MOST_ERRORS * standing[0].error + _LEAST_OUTLIER * outcome) + _TINY
         standing[0].error += _ERROR_RATE * (usual - standing[0].error)
 
         kind: cython.int = advice[0].is_move != 0

@@ -28,6 +28,7 @@ _MOST_CODE = cython.declare(cython.int, 16383)  # so that any difference of two 
 _MEMORY = cython.declare(cython.float, 1000)  # samples in a signal's mean and mean deviation
 _FIRST_ROOM = cython.declare(cython.int, 20)  # samples
 _SLACK = cython.declare(cython.int, 64)  # samples that a full history takes between its shifts
+_RECENT = cython.declare(cython.int, 4 * STRETCH)  # lags in a search that is not deep
 _ROWS = cython.declare(cython.int, 2)  # of distances; the search derives the other time scales
 
 
@@ -71,10 +72,15 @@ class History:
             self.size += 1
         return 0
 
-    def search(self, weights: cython.p_float, findings: cython.pointer[Findings]) -> cython.void:
-        """Compare the newest sample with the rest. `weights` are the signals', and sum to 1."""
+    def search(self, weights: cython.p_float, deep: cython.bint, findings: cython.pointer[Findings]) -> cython.void:
+        """Compare the newest sample with all the rest, or unless `deep`, with the recent ones.
+
+        `weights` are the signals', and sum to 1.
+        """
+        recent: cython.int = _RECENT + self._horizon // STRETCH * STRETCH
+        size: cython.int = self.size if deep else min(self.size, recent)
         past = cython.declare(Past)
-        past.size, past.signals, past.horizon = self.size, self._signals, self._horizon
+        past.size, past.signals, past.horizon = size, self._signals, self._horizon
         past.records = self._records + self._head
         past.per_deviation = cython.address(self._per_deviation[0])
         past.quick, past.slow = self._row(0), self._row(1)
@@ -82,6 +88,9 @@ class History:
         for i in range(self._signals):
             past.codes[i] = self._signal(i)
         find_neighbours(cython.address(past), weights, findings)
+        if size < self.size:  # the search has marked its own end there
+            self._forget(size, min(size + LANES, self.size) if self._forgotten else self.size)
+        self._forgotten: bool = size < self.size
 
     def future(
         self, lag: cython.int, out: cython.p_float, length: cython.int, peak: cython.float
@@ -152,6 +161,15 @@ class History:
             archive.move(self._signal(i) + newer, 2 * wrapped)
             archive.move(self._signal(i), 2 * newer)
         return 0
+
+    def _forget(self, start: cython.int, stop: cython.int) -> cython.void:
+        """These lags are not compared now, and will start afresh as poor matches."""
+        row: cython.int
+        lag: cython.int
+        for row in range(_ROWS):
+            distances: cython.p_short = self._row(row)
+            for lag in range(start, stop):
+                distances[lag] = UNIT
 
     def _encode(self, signal: cython.int, value: cython.float) -> cython.short:
         """The signal's logarithm in 15 bits, or its previous one if it is missing."""

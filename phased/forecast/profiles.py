@@ -98,6 +98,16 @@ class Profiles:
         self.limit, self.nbytes, self.dropped = limit, 0, 0
         self.resumed = 0  # threads that had a profile
 
+    def copy(self) -> Profiles:
+        """What is learned in the copy stays there. No thread may be adding to this one."""
+        twin = Profiles(self.limit)
+        profile: Profile
+        for profile in self.by_key.values():
+            same: Profile = Profile(profile.key, profile.uses, profile.used, profile.samples)
+            same.kept, same.legacy = profile.run(), bytes(profile.learned())
+            twin.add(same)
+        return twin
+
     def add(self, profile: Profile) -> None:
         self.by_key[profile.key] = profile
         self.account(profile)

@@ -31,7 +31,17 @@ _BACKOFF = cython.declare(cython.int, 1)
 _ADD_ONE = cython.declare(cython.int, 2)
 _INTERPOLATION = cython.declare(cython.int, 3)
 
-_D = cython.declare(cython.double, 0.75)
+_D = cython.declare(cython.double, 0.75)  # the discount, as the paper names it
+_UNLIMITED = cython.declare(cython.uint, 2**30)  # as a capacity or a lifetime
+_LEAST_CAPACITY = 64  # patterns
+_FIRST_ROOM = cython.declare(cython.uint, 32)
+_LIFETIME = cython.declare(cython.uint, 2**16)  # samples, in a bounded model
+_PLAUSIBLE_ROOM = 2**16  # what a saved state may ask for, however short it is
+# Interpolation's weights. A rate is a sample's share in one.
+_FIRST_LAMBDA = cython.declare(cython.double, 0.5)
+_PRIOR_SAMPLES = cython.declare(cython.int, 10)  # that the first one counts for
+_LAMBDA_RATE = cython.declare(cython.double, 0.002)
+_LEAST_LAMBDA = cython.declare(cython.double, 0.001)
 
 
 @cython.final
@@ -68,21 +78,21 @@ class SMM(BinPredictor):
         BinPredictor.__init__(self, maximum, horizon, channels, ahead=ahead)
         if not 1 <= order <= MAX_ORDER:
             raise PhasedError(f"the SMM's order must be 1 to {MAX_ORDER}, not {order}.")
-        if capacity is not None and not 64 <= capacity <= 2**30:
-            raise PhasedError(f"the SMM's capacity must be 64 to 2**30, or None, not {capacity}.")
+        if capacity is not None and not _LEAST_CAPACITY <= capacity <= _UNLIMITED:
+            raise PhasedError(f"the SMM's capacity must be {_LEAST_CAPACITY} to 2**30, or None, not {capacity}.")
         if estimator not in ESTIMATORS:
             raise PhasedError(f"the SMM's estimator must be one of {', '.join(ESTIMATORS)}.")
         self._order = order
         self._estimator = ESTIMATORS.index(estimator)
-        self._capacity = capacity or 2**30
+        self._capacity = capacity or _UNLIMITED
         # Without ageing, yesterday's patterns would hold a bounded model against today's.
-        self._lifetime = 2**16 if capacity else 2**30
+        self._lifetime = _LIFETIME if capacity else _UNLIMITED
         self._size = 1
         self._contexts = self._cursors = cython.cast(
             cython.p_uint, self.resize(cython.NULL, 0, 4 * order * horizon)
         )
         for length in range(self._order):
-            self._lambdas[length] = 0.5
+            self._lambdas[length] = _FIRST_LAMBDA
         self._make_room()
 
     def __dealloc__(self) -> None:
@@ -92,7 +102,7 @@ class SMM(BinPredictor):
     def options(self) -> dict[str, Any]:
         return BinPredictor.options(self) | {
             "order": self._order,
-            "capacity": None if self._lifetime == 2**30 else self._capacity,
+            "capacity": None if self._lifetime == _UNLIMITED else self._capacity,
             "estimator": ESTIMATORS[self._estimator],
         }
 
@@ -102,7 +112,7 @@ class SMM(BinPredictor):
         BinPredictor.transfer(self, archive)
         room: cython.uint = archive.number(self._room, self._room, self._capacity)
         self._size = archive.number(self._size, 1, room)
-        archive.check(not archive.loading or room <= 32 + len(archive.data) or room <= 2**16)
+        archive.check(not archive.loading or room <= max(_FIRST_ROOM + len(archive.data), _PLAUSIBLE_ROOM))
         while self._room < room:
             self._make_room()
         archive.move(cython.address(self._age), cython.sizeof(self._age))
@@ -255,7 +265,7 @@ class SMM(BinPredictor):
     def _fit_lambdas(self, newest: cython.int) -> cython.void:
         """One step of online expectation maximisation, on a sample that is not yet counted."""
         probability: cython.double = 1.0 / BINS
-        rate: cython.double = max(1.0 / (self.samples + 10), 0.002)
+        rate: cython.double = max(1.0 / (self.samples + _PRIOR_SAMPLES), _LAMBDA_RATE)
         length: cython.int
         for length in range(self._order):
             total: cython.double = 0
@@ -271,7 +281,7 @@ class SMM(BinPredictor):
                 own: cython.double = weight * hits / total
                 probability = own + (1 - weight) * probability
                 weight += rate * (own / probability - weight)
-                self._lambdas[length] = min(max(weight, 0.001), 0.999)
+                self._lambdas[length] = min(max(weight, _LEAST_LAMBDA), 1 - _LEAST_LAMBDA)
 
     @cython.cfunc
     def _count(self, newest: cython.int) -> cython.void:
@@ -320,7 +330,7 @@ class SMM(BinPredictor):
             self._prune(self._survival_threshold())
             self._age += self._capacity  # a crowded model ages faster
             return
-        room: cython.uint = min(max(2 * self._room, 32), self._capacity)
+        room: cython.uint = min(max(2 * self._room, _FIRST_ROOM), self._capacity)
         size: cython.Py_ssize_t = cython.sizeof(Pattern)
         self._patterns = cython.cast(
             cython.pointer[Pattern], self.resize(self._patterns, size * self._room, size * room)

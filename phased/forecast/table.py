@@ -12,6 +12,8 @@ from cython.cimports.phased.forecast.predictor import BinPredictor
 from phased.errors import PhasedError
 
 _BITS = cython.declare(cython.int, 5)  # per bin in a key
+_MOST_ENTRIES = 2**16 - 1  # links have 16 bits
+_FIRST_ROOM = cython.declare(cython.int, 8)  # entries
 _GOLDEN = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)  # Fibonacci hashing
 
 
@@ -41,8 +43,8 @@ class Table(BinPredictor):
         capacity: int = 1024,
     ) -> None:
         BinPredictor.__init__(self, maximum, horizon, channels, ahead=ahead)
-        if not (1 <= order <= MAX_ORDER and 1 <= capacity <= 65535):
-            raise PhasedError(f"a table's order is 1 to {MAX_ORDER}, and its capacity 1 to 65,535.")
+        if not (1 <= order <= MAX_ORDER and 1 <= capacity <= _MOST_ENTRIES):
+            raise PhasedError(f"a table's order is 1 to {MAX_ORDER}, and its capacity 1 to {_MOST_ENTRIES:,}.")
         self._order = order
         self._capacity = capacity
         self._keys = cython.cast(cython.p_ulonglong, self.resize(cython.NULL, 0, 8 * horizon))
@@ -165,7 +167,7 @@ class Table(BinPredictor):
 
     @cython.cfunc
     def _grow(self) -> cython.void:
-        room: cython.int = min(max(2 * self._room, 8), self._capacity + 1)
+        room: cython.int = min(max(2 * self._room, _FIRST_ROOM), self._capacity + 1)
         size: cython.int = cython.sizeof(Entry)
         self._entries = cython.cast(
             cython.pointer[Entry], self.resize(self._entries, size * self._room, size * room)

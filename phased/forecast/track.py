@@ -5,6 +5,9 @@ from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.phased.forecast.archive import Archive
 from cython.cimports.phased.forecast.layout import LONGEST_TRACK
 
+_FIRST_ROOM = cython.declare(cython.int, 32)  # samples
+_LARGEST = cython.declare(cython.float, 1e30)  # no predictor passes on a value above this
+
 
 class Track:
     values: cython.p_float
@@ -20,7 +23,7 @@ class Track:
         """What comes after `LONGEST_TRACK` samples is left out."""
         if self.length < LONGEST_TRACK:
             if self.length == self._room:
-                self._reserve(min(max(2 * self._room, 32), LONGEST_TRACK))
+                self._reserve(min(max(2 * self._room, _FIRST_ROOM), LONGEST_TRACK))
             self.values[self.length] = value
             self.total += self.values[self.length]
             self.length += 1
@@ -35,7 +38,7 @@ class Track:
             self.length, self.total = length, 0
             index: cython.int
             for index in range(length):
-                archive.check(0 <= self.values[index] < 1e30)
+                archive.check(0 <= self.values[index] < _LARGEST)
                 self.total += self.values[index]
         return 0
 

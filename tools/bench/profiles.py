@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phased.batch import Thread
-from phased.evaluation.memory import Memory
+from phased.evaluation.priors import Priors
 from phased.evaluation.report import by_program, evaluate_files
 from phased.evaluation.scoring import Settings, Values, mean_errors
 from phased.forecast import create
@@ -60,7 +60,7 @@ def compare(files: Sequence[tuple[Path, Path]]) -> Comparison:
     rows, foreseen, moves = [], 0, 0
     for earlier, later in files:
         row = []
-        for memory in (Memory(), Memory([read_counters(earlier)])):
+        for memory in (Priors(), Priors([read_counters(earlier)])):
             report = evaluate_files([str(later)], Settings(predictors=["blend"]), None, memory)
             errors = report.runs[0].errors()["blend"]
             row += [errors.mean(), errors[:100].mean()]
