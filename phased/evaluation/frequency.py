@@ -181,7 +181,9 @@ def _simulate(
         outcomes = {name: _judge(work, one, best, budget) for name, one in courses.items()}
         return outcomes, Example(file, truth, work, courses) if index == drawn else None
 
-    jobs = [Job(len(one.seconds) * len(policies), partial(run, i)) for i, (_, one) in enumerate(cases)]
+    jobs = [
+        Job(len(one.seconds) * len(policies), partial(run, i)) for i, (_, one) in enumerate(cases)
+    ]
     results = run_jobs(jobs, f"Simulating {Path(display_name(file)).name}")
     simulation.example = results[drawn][1] or simulation.example
     outcomes = (outcomes for outcomes, _ in results)

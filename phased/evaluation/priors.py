@@ -8,7 +8,14 @@ import numpy as np
 
 from phased.batch import Thread
 from phased.errors import PhasedError
-from phased.evaluation.scoring import Scoring, Unsuitable, choose_metric, play, require_samples, threads_of
+from phased.evaluation.scoring import (
+    Scoring,
+    Unsuitable,
+    choose_metric,
+    play,
+    require_samples,
+    threads_of,
+)
 from phased.forecast.profiles import Profiles
 from phased.traces.trace import Trace, named_for_itself
 

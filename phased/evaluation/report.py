@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phased.errors import PhasedError, printable
-from phased.evaluation.priors import Priors
 from phased.evaluation.parallel import Advance, Job, divide, run_jobs
 from phased.evaluation.paths import CHANGE_COLUMNS, Timing
+from phased.evaluation.priors import Priors
 from phased.evaluation.scoring import (
     Run,
     Score,
@@ -161,7 +161,9 @@ def _jobs(
     profiles, threads = priors.prepare(trace, settings)
     sharers = defaultdict(list)
     for index, thread in enumerate(threads):
-        sharers[(thread.program, thread.comm) if profiles and thread.program else index].append(index)
+        sharers[(thread.program, thread.comm) if profiles and thread.program else index].append(
+            index
+        )
     families, rows = list(sharers.values()), np.bincount(trace.owner)
     sizes = [int(rows[family].sum()) for family in families]
 

@@ -53,6 +53,9 @@ class Scoring:
             create(name, maximum=maximum, horizon=self.horizon, ahead=self.ahead)
 
 
+Settings = Scoring
+
+
 @dataclass(frozen=True)
 class Run:
     """One series, without its gaps. Row t holds forecasts made before sample t was seen."""
@@ -217,7 +220,9 @@ def play(
     )
     made = _feed(forecaster, batch, trace, advance)
     starts = np.cumsum([2, len(forecaster.predictors), settings.ahead])
-    for series, thread, every, maximum in zip(trace.series, named, trace.rows_by_series(), maxima, strict=True):
+    for series, thread, every, maximum in zip(
+        trace.series, named, trace.rows_by_series(), maxima, strict=True
+    ):
         if len(rows := every[usable[every]]):
             columns = np.full((len(made), len(rows)), np.nan)
             columns[:, 1:] = made[:, rows[:-1]]  # moved on, to the sample that they are for

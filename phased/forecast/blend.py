@@ -29,23 +29,23 @@ from cython.cimports.phased.forecast.layout import (
     EXPERTS,
     LENGTH,
     SCALES,
+    SIGNALS,
     VOTES,
+    WEIGHING_SCALES,
     Advice,
-    Stages,
+    Findings,
     Hints,
     Learned,
     Neighbours,
     PerExpert,
-    Findings,
-    SIGNALS,
-    WEIGHING_SCALES,
-    Slopes,
-    Vectorised,
-    WeighingScales,
-    total,
     PerSignal,
+    Slopes,
+    Stages,
+    Vectorised,
     Votes,
+    WeighingScales,
     prefetch_all,
+    total,
 )
 from cython.cimports.phased.forecast.predictor import Predictor
 from cython.cimports.phased.forecast.track import Track
@@ -103,7 +103,9 @@ _CALM = cython.declare(cython.double, 0.02)  # the furthest that a sample may be
 _NEGLIGIBLE = cython.declare(cython.double, 0.001)  # the most that the neighbours may gain
 _STEADY_AFTER = cython.declare(cython.int, 192)  # such samples: longer than any distance remembers
 _STEADY_UNTIL = cython.declare(cython.int, 2048)  # and then the neighbours get another chance
-_SURPRISE = cython.declare(cython.float, 6)  # mean deviations of a side value that call for a search
+_SURPRISE = cython.declare(
+    cython.float, 6
+)  # mean deviations of a side value that call for a search
 # While the neighbours gain next to nothing, only the recent past is searched.
 _LEAST_GAIN = cython.declare(cython.double, 0.03)  # of the better simple expert's loss
 _RARE_STEP = cython.declare(cython.double, 16)  # times that loss: it calls for the whole history
@@ -374,7 +376,9 @@ class Blend(Predictor):
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def _consult(self, found: cython.pointer[Findings], stages: cython.pointer[Stages]) -> cython.void:
+    def _consult(
+        self, found: cython.pointer[Findings], stages: cython.pointer[Stages]
+    ) -> cython.void:
         """Ask each expert."""
         votes = cython.declare(Votes)
         near: cython.pointer[Neighbours]
@@ -401,7 +405,9 @@ class Blend(Predictor):
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def _combine(self, found: cython.pointer[Findings], stages: cython.pointer[Stages]) -> cython.void:
+    def _combine(
+        self, found: cython.pointer[Findings], stages: cython.pointer[Stages]
+    ) -> cython.void:
         """Find the experts' consensus, and correct it."""
         losses, weights = cython.declare(PerExpert), cython.declare(PerExpert)
         best: cython.float = self._expect_losses(found, stages[0].last, losses)
@@ -525,7 +531,9 @@ class Blend(Predictor):
         # An outlier must not come back as a forecast. A peak that recurs is believed by degrees.
         if self._learned.samples == 1:  # and so is a level that two samples start at
             self._learned.peak = max(self._learned.peak, min(self.outcome, self.forecast))
-        believed: cython.double = min(self.outcome, _PEAK_GROWTH * self._learned.peak + self._most_error)
+        believed: cython.double = min(
+            self.outcome, _PEAK_GROWTH * self._learned.peak + self._most_error
+        )
         self._learned.peak = max(believed, _PEAK_KEEP * self._learned.peak + _TINY)
         self.nbytes -= self._history.nbytes
         self._history.push(believed, errors, signals)
@@ -550,7 +558,9 @@ class Blend(Predictor):
         error: cython.double = self._miss(stages[0].consensus, most)
         self._learned.error += max(fresh, _ERROR_RATE) * (error + _TINY - self._learned.error)
 
-        gain: cython.double = self._miss(stages[0].last, most) - self._miss(stages[0].corrected, most)
+        gain: cython.double = self._miss(stages[0].last, most) - self._miss(
+            stages[0].corrected, most
+        )
         self._learned.gain = _GAIN_KEEP * self._learned.gain + gain - _TINY
         self._learned.gain_squared = (
             _GAIN_KEEP * self._learned.gain_squared + gain * gain + _TINY * _TINY
@@ -615,7 +625,9 @@ class Blend(Predictor):
             for i in range(self._signals):
                 for k in range(VOTES):
                     distance[k] += self._learned.weights[i] * fabsf(near[0].gap[i][k])
-            rate: cython.float = samples * _WEIGHT_RATE / (self._learned.error + _REGRET_SHARE * mean)
+            rate: cython.float = (
+                samples * _WEIGHT_RATE / (self._learned.error + _REGRET_SHARE * mean)
+            )
             for k in range(VOTES):
                 regret[k] = near[0].weight[k] * (regret[k] - mean) * rate / distance[k]
             for i in range(self._signals):

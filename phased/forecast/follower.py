@@ -153,7 +153,9 @@ class Follower:
             state[0].weight[i] /= total
         noise = min(noise / total, _MOST_NOISE * state[0].noise) + _LEAST_NOISE
         state[0].noise += _NOISE_RATE * (noise - state[0].noise)
-        state[0].mismatch += _MISMATCH_RATE * (mismatch / total + _LEAST_MISMATCH - state[0].mismatch)
+        state[0].mismatch += _MISMATCH_RATE * (
+            mismatch / total + _LEAST_MISMATCH - state[0].mismatch
+        )
 
     def _forecast(
         self, value: cython.float, floor: cython.float, then: cython.p_float
@@ -245,7 +247,10 @@ class Follower:
         for _ in range(_NEWCOMERS if found else 0):
             bits: cython.ulonglong = self._random()
             i = (best + 1 + (bits >> 48) % (PARTICLES - 1)) % PARTICLES
-            state[0].position[i], state[0].speed[i] = found + _NEWCOMER_SPREAD * _normal(bits), speed
+            state[0].position[i], state[0].speed[i] = (
+                found + _NEWCOMER_SPREAD * _normal(bits),
+                speed,
+            )
             state[0].level[i], state[0].weight[i] = 0, _NEWCOMER
 
     def _at(self, position: cython.float) -> cython.float:

@@ -60,7 +60,9 @@ class Guided:
         moment: cython.double = 0
         i: cython.int
         for i in range(GUIDES):
-            merit: cython.double = max((best + _TINY) / (standing[0].losses[i] + _TINY), _LEAST_MERIT)
+            merit: cython.double = max(
+                (best + _TINY) / (standing[0].losses[i] + _TINY), _LEAST_MERIT
+            )
             merit *= merit
             advice[0].guides[i] = self.follower.guides[i]
             total += merit * merit
@@ -87,7 +89,9 @@ class Guided:
             loss: cython.double = fabs(outcome - advice[0].guides[i]) + _TINY
             standing[0].losses[i] += rate * (loss - standing[0].losses[i])
         error: cython.double = fabs(outcome - advice[0].own)
-        usual: cython.double = min(error, _MOST_ERRORS * standing[0].error + _LEAST_OUTLIER * outcome) + _TINY
+        usual: cython.double = (
+            min(error, _MOST_ERRORS * standing[0].error + _LEAST_OUTLIER * outcome) + _TINY
+        )
         standing[0].error += _ERROR_RATE * (usual - standing[0].error)
 
         kind: cython.int = advice[0].is_move != 0

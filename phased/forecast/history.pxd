@@ -1,7 +1,7 @@
 cimport cython
 
 from phased.forecast.archive cimport Archive
-from phased.forecast.layout cimport Findings, PerSignal, Record
+from phased.forecast.layout cimport Findings, PerSignal, PastSample
 
 
 @cython.final
@@ -12,7 +12,7 @@ cdef class History:
     cdef bint _forgotten
     cdef float surprise
     cdef PerSignal _seen, _mean, _deviation, _per_deviation
-    cdef Record* _records
+    cdef PastSample* _records
     cdef short* _codes
     cdef short* _distances
 

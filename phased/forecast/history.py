@@ -15,8 +15,8 @@ from cython.cimports.phased.forecast.layout import (
     UNIT,
     Findings,
     Past,
+    PastSample,
     PerSignal,
-    Record,
     StoredRecords,
     prefetch,
     prefetch_all,
@@ -39,7 +39,7 @@ class History:
     _mean: PerSignal
     _deviation: PerSignal
     _per_deviation: PerSignal
-    _records: cython.pointer[Record]  # and behind them in one block, a row each:
+    _records: cython.pointer[PastSample]  # and behind them in one block, a row each:
     _codes: cython.p_short  # per signal
     _distances: cython.p_short  # by lag
 
@@ -72,7 +72,9 @@ class History:
             self.size += 1
         return 0
 
-    def search(self, weights: cython.p_float, deep: cython.bint, findings: cython.pointer[Findings]) -> cython.void:
+    def search(
+        self, weights: cython.p_float, deep: cython.bint, findings: cython.pointer[Findings]
+    ) -> cython.void:
         """Compare the newest sample with all the rest, or unless `deep`, with the recent ones.
 
         `weights` are the signals', and sum to 1.
@@ -113,7 +115,7 @@ class History:
         prefetch(self._records + (self._head - 1))
         i: cython.int
         for i in range(self._signals):
-            prefetch_all(self._signal(i) - 1, 2 * STRETCH * searching)
+            prefetch_all(self._codes + (i * self._room + self._head - 1), 2 * STRETCH * searching)
         for i in range(_ROWS * searching):
             prefetch_all(self._row(i), 2 * STRETCH)
 
@@ -198,12 +200,14 @@ class History:
 
     def _make_room(self, room: cython.int) -> cython.int:
         """Move the samples to the top of arrays of that size, which are new unless it is theirs."""
-        old_records: cython.pointer[Record] = self._records
+        old_records: cython.pointer[PastSample] = self._records
         old_codes: cython.p_short = self._codes
         old_room: cython.int = self._room
         i: cython.int
         if room != old_room:
-            records = cython.cast(cython.pointer[Record], calloc(_block_size(room, self._signals), 1))
+            records = cython.cast(
+                cython.pointer[PastSample], calloc(_block_size(room, self._signals), 1)
+            )
             if records == cython.NULL:
                 raise MemoryError
             self._records, self._codes = records, cython.cast(cython.p_short, records + room)
@@ -215,7 +219,7 @@ class History:
             self.nbytes -= _block_size(old_room, self._signals) if old_room else 0
         self._head = room - self.size
         if self.size:
-            memmove(self._records + self._head, old_records, self.size * cython.sizeof(Record))
+            memmove(self._records + self._head, old_records, self.size * cython.sizeof(PastSample))
             for i in range(self._signals):
                 memmove(self._signal(i), old_codes + i * old_room, 2 * self.size)
         if room != old_room:
@@ -233,4 +237,4 @@ def _row_length(room: cython.int) -> cython.int:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _block_size(room: cython.int, signals: cython.int) -> cython.int:
-    return room * (cython.sizeof(Record) + 2 * signals) + 2 * _ROWS * _row_length(room)
+    return room * (cython.sizeof(PastSample) + 2 * signals) + 2 * _ROWS * _row_length(room)

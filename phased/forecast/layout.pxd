@@ -93,7 +93,7 @@ cdef inline float total(const float* votes) noexcept:
 
 
 # What a past sample turned out to be, and each expert's error on it.
-cdef struct Record:
+cdef struct PastSample:
     float outcome
     uint32_t errors
 
@@ -106,7 +106,7 @@ ctypedef StoredRecord StoredRecords[LENGTH]
 # A history as the search sees it. Every array is by lag.
 cdef struct Past:
     int size, signals, horizon
-    Record* records
+    PastSample* records
     short* codes[SIGNALS]
     short* quick
     short* slow

@@ -8,7 +8,7 @@ from phased.forecast.layout cimport Calibration, MoveVotes, PendingMove, PerStep
 @cython.no_gc
 cdef class Path:
     cdef int length, move_samples, _turn, _made
-    cdef double probability, level, _origin, _least_move
+    cdef double probability, level, _origin, _departed, _least_move
     cdef float _total
     cdef PerStep values
     cdef Calibration _calibration
@@ -23,3 +23,4 @@ cdef class Path:
     cdef void _time_move(self) noexcept
     cdef void _calibrate(self, float share, bint moved) noexcept
     cdef double _frequency(self, float share) noexcept
+    cdef bint _may_return(self) noexcept

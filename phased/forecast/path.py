@@ -21,6 +21,7 @@ from phased.forecast.limits import LARGE_MOVE
 
 _PRIOR_OUTCOMES = cython.declare(cython.float, 8)  # for which a share is taken at its word
 _CALIBRATION_RATE = cython.declare(cython.float, 0.005)  # an outcome's share in a knot's record
+_LEAST_CHANCE = cython.declare(cython.double, 0.02)  # of a move without votes, to be told of
 _NEAR_MISS = cython.declare(cython.float, 0.9)  # what a vote counts for the samples beside its own
 _LEAST_FREQUENCY = cython.declare(cython.float, 1e-9)  # keeps a record clear of denormals
 
@@ -38,6 +39,7 @@ class Path:
         self._least_move: float = LARGE_MOVE * maximum
         self.move_samples = 0  # how far ahead the next move is; 0 if none is in sight
         self.probability = self.level = NAN
+        self._departed = NAN  # the level that the last large step left
         for step in range(length):
             self.values[step] = NAN
         for knot in range(KNOTS):
@@ -63,6 +65,8 @@ class Path:
                 fabs(value - self._pending[turn].origin) >= self._least_move
             )
         due: cython.pointer[PendingMove] = self._pending + self._turn
+        if self._made and fabs(value - self._origin) >= self._least_move:
+            self._departed = self._origin
         if self._made == self.length:
             self._calibrate(due[0].share, due[0].moved)
         self._origin, self._total = value, 0.0
@@ -92,6 +96,9 @@ class Path:
         self.move_samples, self.probability, self.level = 0, 0.0, NAN
         if share > 0:
             self._time_move()
+        elif self._frequency(0) >= _LEAST_CHANCE and self._may_return():
+            self.move_samples, self.level = (self.length + 1) // 2, self._departed
+        if self.move_samples:
             self.probability, self.level = self._frequency(share), min(self.level, ceiling)
         made: cython.pointer[PendingMove] = self._pending + self._turn
         made[0].origin, made[0].share, made[0].moved = self._origin, share, False
@@ -104,6 +111,8 @@ class Path:
         self.move_samples = archive.number(self.move_samples, 0, self.length)
         archive.move(cython.address(self.probability), cython.sizeof(cython.double))
         archive.move(cython.address(self.level), cython.sizeof(cython.double))
+        archive.move(cython.address(self._origin), cython.sizeof(cython.double))
+        archive.move(cython.address(self._departed), cython.sizeof(cython.double))
         archive.move(self.values, self.length * cython.sizeof(cython.double))
         archive.move(cython.address(self._calibration), cython.sizeof(Calibration))
         archive.move(self._pending, self.length * cython.sizeof(PendingMove))
@@ -111,6 +120,10 @@ class Path:
         for turn in range(self.length):
             archive.check(0 <= self._pending[turn].share <= 1)
         return 0
+
+    def _may_return(self) -> cython.bint:
+        """Moves that nobody has voted for come at any time, and are taken to undo the last one."""
+        return fabs(self._departed - self._origin) >= self._least_move
 
     def _time_move(self) -> cython.void:
         """Find the sample with most votes on it or beside it, and the level that those lead to."""

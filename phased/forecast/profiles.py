@@ -41,7 +41,8 @@ class Profile:
     recording: Track | None  # the longest since that was chosen
 
     def __init__(self, key: Key, uses: int = 0, used: float = 0, samples: int = 0) -> None:
-        self.key, self.legacy = key, b""
+        self.key: Any = key
+        self.legacy = b""
         self.samples = samples  # that it has learned from
         self.process = self.cgroup = ""  # as last seen, for `exclude`
         self.changes = 0  # since it was made or loaded

@@ -12,7 +12,7 @@ from cython.cimports.phased.forecast.layout import (
     LEAST_ERROR_OCTAVE,
     MOST_DROP,
     TOP_SHIFT,
-    Record,
+    PastSample,
     StoredRecord,
 )
 
@@ -36,7 +36,9 @@ def pack_errors(errors: cython.p_float) -> cython.uint:
     return packed
 
 
-def store_record(record: cython.pointer[Record], stored: cython.pointer[StoredRecord]) -> cython.void:
+def store_record(
+    record: cython.pointer[PastSample], stored: cython.pointer[StoredRecord]
+) -> cython.void:
     packed: cython.uint = record[0].errors
     stored[0].outcome = record[0].outcome
     i: cython.int
@@ -44,7 +46,9 @@ def store_record(record: cython.pointer[Record], stored: cython.pointer[StoredRe
         stored[0].errors[i] = (packed >> TOP_SHIFT) - 4 * (packed >> DROP_BITS * i & MOST_DROP)
 
 
-def take_record(stored: cython.pointer[StoredRecord], record: cython.pointer[Record]) -> cython.void:
+def take_record(
+    stored: cython.pointer[StoredRecord], record: cython.pointer[PastSample]
+) -> cython.void:
     top: cython.uint = 0
     i: cython.int
     for i in range(EXPERTS):

@@ -271,7 +271,9 @@ def _describe(
 @cython.cfunc
 @cython.exceptval(check=False)
 def _list_candidates(
-    rows: cython.pointer[cython.p_short], keys: cython.pointer[Keys], findings: cython.pointer[Findings]
+    rows: cython.pointer[cython.p_short],
+    keys: cython.pointer[Keys],
+    findings: cython.pointer[Findings],
 ) -> cython.void:
     """Every neighbour once, the longest time scale's first, with its distance at each scale."""
     count: cython.int = 0

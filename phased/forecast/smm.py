@@ -79,7 +79,9 @@ class SMM(BinPredictor):
         if not 1 <= order <= MAX_ORDER:
             raise PhasedError(f"the SMM's order must be 1 to {MAX_ORDER}, not {order}.")
         if capacity is not None and not _LEAST_CAPACITY <= capacity <= _UNLIMITED:
-            raise PhasedError(f"the SMM's capacity must be {_LEAST_CAPACITY} to 2**30, or None, not {capacity}.")
+            raise PhasedError(
+                f"the SMM's capacity must be {_LEAST_CAPACITY} to 2**30, or None, not {capacity}."
+            )
         if estimator not in ESTIMATORS:
             raise PhasedError(f"the SMM's estimator must be one of {', '.join(ESTIMATORS)}.")
         self._order = order
@@ -112,7 +114,9 @@ class SMM(BinPredictor):
         BinPredictor.transfer(self, archive)
         room: cython.uint = archive.number(self._room, self._room, self._capacity)
         self._size = archive.number(self._size, 1, room)
-        archive.check(not archive.loading or room <= max(_FIRST_ROOM + len(archive.data), _PLAUSIBLE_ROOM))
+        archive.check(
+            not archive.loading or room <= max(_FIRST_ROOM + len(archive.data), _PLAUSIBLE_ROOM)
+        )
         while self._room < room:
             self._make_room()
         archive.move(cython.address(self._age), cython.sizeof(self._age))

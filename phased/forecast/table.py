@@ -44,7 +44,9 @@ class Table(BinPredictor):
     ) -> None:
         BinPredictor.__init__(self, maximum, horizon, channels, ahead=ahead)
         if not (1 <= order <= MAX_ORDER and 1 <= capacity <= _MOST_ENTRIES):
-            raise PhasedError(f"a table's order is 1 to {MAX_ORDER}, and its capacity 1 to {_MOST_ENTRIES:,}.")
+            raise PhasedError(
+                f"a table's order is 1 to {MAX_ORDER}, and its capacity 1 to {_MOST_ENTRIES:,}."
+            )
         self._order = order
         self._capacity = capacity
         self._keys = cython.cast(cython.p_ulonglong, self.resize(cython.NULL, 0, 8 * horizon))

@@ -43,7 +43,9 @@ def refuse(advance):
     raise PhasedError("no.", "Ask again.")
 
 
-@pytest.mark.parametrize(("fault", "words"), [(refuse, "no.\nAsk"), (lambda _: os._exit(9), "died")])
+@pytest.mark.parametrize(
+    ("fault", "words"), [(refuse, "no.\nAsk"), (lambda _: os._exit(9), "died")]
+)
 def test_a_worker_s_failure_ends_the_others(cores, fault, words):
     cores(2)
     with pytest.raises(PhasedError, match=words):

@@ -121,7 +121,8 @@ def test_a_faint_pattern_that_begins_on_a_steady_level_is_found():
 def test_a_side_channel_gives_warning_on_a_steady_level():
     values, side = np.ones(9000), np.ones((9000, 1))
     values[400::400], side[399::400] = 3, 5
-    assert blend(values, side)[7999] == pytest.approx(3, rel=0.1)
+    high = create("blend", channels=1).run(values, side).high
+    assert high[7998] < 1.1 < 3 <= high[7999]
 
 
 def test_a_steady_level_is_forecast_through_its_noise():

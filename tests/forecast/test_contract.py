@@ -276,7 +276,9 @@ def test_a_users_predictor_that_fails_is_named(tmp_path, body, words):
 
 
 def test_a_history_of_version_1_that_had_wrapped_is_whole():
-    """The file holds 3,000 samples of a ramp that restarts every 700."""
-    predictor = restore(Path(__file__).with_name("version-1").joinpath("blend-wrapped").read_bytes())
-    values = np.resize(np.arange(1, 701) / 100, 3800)[3000:]
-    assert predictor.run(values).forecast[:-1] == pytest.approx(values[1:], abs=0.01)
+    """The file holds 3,000 samples of the cycle below."""
+    predictor = restore(
+        Path(__file__).with_name("version-1").joinpath("blend-wrapped").read_bytes()
+    )
+    values = np.resize(1 + np.arange(700) ** 2 % 701 / 200, 3800)[3000:]
+    assert np.abs(predictor.run(values).forecast[:-1] - values[1:]).mean() < 0.005

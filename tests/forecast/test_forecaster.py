@@ -67,7 +67,7 @@ def test_a_storm_of_new_threads_evicts_no_busy_one():
 
 
 def test_a_thread_that_went_to_sleep_is_evicted_before_a_busy_one():
-    forecaster, tick = bind(budget=100_000)
+    forecaster, tick = bind(budget=75_000)
     for slots in [[0, 1]] * 700 + [[1, 2]] * 700:
         tick(slots, 1.0)
     assert forecaster.evicted == 1

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from phased.evaluation.scoring import Settings, play, score
+from phased.evaluation.scoring import Scoring, play, score
 from phased.traces.counters import read_counters
 from tools import example_trace
 from tools.paper.experiments import EXPERIMENTS
@@ -26,7 +26,7 @@ def test_the_experiments_run_on_any_folder_and_agree_with_evaluate(tmp_path):
     assert "notes.txt" in done.stderr
     rows = [line.split("|")[2:-1] for line in done.stdout.splitlines() if "| solver |" in line]
     assert len(rows) == len(names)
-    expected = score(next(play(read_counters(trace), Settings())), "blend")
+    expected = score(next(play(read_counters(trace), Scoring())), "blend")
     figures = [*expected.error.values(), *expected.variability.values()]
     assert list(map(float, rows[0])) == pytest.approx(figures, abs=0.00501)
 

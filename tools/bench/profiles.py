@@ -17,7 +17,7 @@ import numpy as np
 from phased.batch import Thread
 from phased.evaluation.priors import Priors
 from phased.evaluation.report import by_program, evaluate_files
-from phased.evaluation.scoring import Settings, Values, mean_errors
+from phased.evaluation.scoring import Scoring, Values, mean_errors
 from phased.forecast import create
 from phased.forecast.profiles import Key, Profiles
 from phased.forecast.track import Track
@@ -61,7 +61,7 @@ def compare(files: Sequence[tuple[Path, Path]]) -> Comparison:
     for earlier, later in files:
         row = []
         for memory in (Priors(), Priors([read_counters(earlier)])):
-            report = evaluate_files([str(later)], Settings(predictors=["blend"]), None, memory)
+            report = evaluate_files([str(later)], Scoring(predictors=["blend"]), None, memory)
             errors = report.runs[0].errors()["blend"]
             row += [errors.mean(), errors[:100].mean()]
         rows.append(row)
@@ -105,7 +105,7 @@ def _build() -> Figure:
         phased = [sys.executable, "-m", "phased", "run", "--config", os.devnull, *quiet]
         command = [*phased, "--no-classify", "--metric", metric, "--record", "r", "--", *make]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        scores = evaluate_files([f"{folder}/r"], Settings(metric)).scores
+        scores = evaluate_files([f"{folder}/r"], Scoring(metric)).scores
     compilers = next(iter(by_program(scores).values()))
     errors = mean_errors(compilers, weighted=True)
     note = f"{errors['blend']:.2f} against {errors['last']:.2f}, in {len(compilers)} compilers"

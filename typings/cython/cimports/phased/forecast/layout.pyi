@@ -67,9 +67,9 @@ Distances: TypeAlias = pointer[int]
 Rows: TypeAlias = pointer[pointer[int]]
 Slopes: TypeAlias = pointer[PerSignal]
 
-def total(votes: Votes) -> float: ...
+def total(votes: pointer[float]) -> float: ...
 
-class Record:
+class PastSample:
     outcome: float
     errors: int
 
@@ -83,7 +83,7 @@ class Past:
     size: int
     signals: int
     horizon: int
-    records: pointer[Record]
+    records: pointer[PastSample]
     codes: pointer[pointer[int]]
     quick: pointer[int]
     slow: pointer[int]
