@@ -30,6 +30,7 @@ class Path:
     """After each sample: `begin`, set `values`, `vote` once or more, and `finish`."""
 
     values: PerStep
+    _origin: cython.double  # the newest sample
     _calibration: Calibration
     _votes: MoveVotes
     _pending: cython.pointer[PendingMove]  # by turn

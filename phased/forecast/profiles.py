@@ -93,7 +93,6 @@ class Profile:
 class Profiles:
     """Beyond `limit` bytes, those that were used least and longest ago are dropped."""
 
-
     def __init__(self, limit: int = DEFAULT_LIMIT) -> None:
         self.by_key: dict[Key, Profile] = {}
         self.limit, self.nbytes, self.dropped = limit, 0, 0

@@ -97,7 +97,7 @@ class Blend:
         self.history.push(believed, errors, np.array([value, *side]), self.weights)
         self.samples += 1
         self.last = self.consensus = self.corrected = value
-        self.experts = np.full(8, value)
+        self.experts = np.array([*[value] * 7, self.smooth])
         return self.forecast(value) if self.samples > 1 else value
 
     def learn(self, value, most):
@@ -161,6 +161,5 @@ def test_the_compiled_blend_equals_the_reference(seed, channels):
     found = create("blend", channels=channels).run(signals[:, 0], signals[:, 1:]).forecast
     assert (expected != signals[:, 0]).mean() > 0.7  # it is not just the last value
     # The compiled code has single precision, which now and then ranks two neighbours otherwise.
-    # What is learned then drifts apart.
-    assert np.median(abs(found / expected - 1)[:100]) < 1e-4
-    assert np.quantile(abs(found / expected - 1), 0.9) < 1e-2
+    assert np.median(abs(found / expected - 1)) < 1e-4
+    assert np.quantile(abs(found / expected - 1), 0.9) < 3e-3
