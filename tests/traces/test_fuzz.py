@@ -11,7 +11,7 @@ import pytest
 
 from phased.errors import PhasedError
 from phased.evaluation.report import evaluate_files
-from phased.evaluation.scoring import Settings
+from phased.evaluation.scoring import Scoring
 from phased.sources.replay import Replay
 from phased.traces import frames
 from tests.traces.test_other_tools import LIKWID, pcm, script
@@ -92,7 +92,7 @@ def test_no_crash_and_no_hang(tmp_path, generate):
         path.unlink(missing_ok=True)
         path.write_bytes(generate(random.Random(seed)))
         with contextlib.suppress(PhasedError):
-            report = evaluate_files([str(path)], Settings())
+            report = evaluate_files([str(path)], Scoring())
             json.loads(report.json(), parse_constant=lambda word: pytest.fail(f"{word} in JSON"))
             accepted += 1
         with contextlib.suppress(PhasedError), contextlib.closing(Replay(path, 0)) as replay:
