@@ -45,7 +45,8 @@ def _phases(axes: Axes, thread: ThreadPhases, origin_ns: int) -> None:
     for row, phase in enumerate(thread.phases):
         spans = _spans(thread, phase.phase, origin_ns)
         axes.broken_barh(spans, (row - 0.35, 0.7), color=_colour(phase.phase), linewidth=0)
-        name = "".join(name for name, _ in marks(phase, 1)) or "(waiting)"
+        names = [name for name, _ in marks(phase)]
+        name = min(names, key=lambda name: "+0x" in name, default="(waiting)")  # a real one, if any
         labels.append(f"{name}  {phase.phase}")
     rows = {phase.phase: row for row, phase in enumerate(thread.phases)}
     forecasts = [v.forecast for v in thread.segments[:-1] if v.forecast and v.forecast.next in rows]

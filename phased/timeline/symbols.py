@@ -96,7 +96,8 @@ def _names(elf: ELFFile, offsets: list[int]) -> dict[int, str]:
         symbol = symbols[starts.searchsorted(np.uint64(address), "right") - 1]
         if 0 <= address - int(symbol["start"]) < symbol["size"]:
             first = int(symbol["name"])
-            names[offset] = _demangled(strings[first : strings.index(b"\0", first)])
+            name, _, _version = strings[first : strings.index(b"\0", first)].partition(b"@")
+            names[offset] = _demangled(name)
     return names
 
 

@@ -11,6 +11,7 @@ from phased.errors import printable
 from phased.evaluation.terminal import open_console
 from phased.timeline.report import PhaseSummary, ThreadPhases
 from phased.workload.phases.program import WAITING
+from phased.workload.phases.tracker import PERIOD_NS
 
 MOST_THREADS = 8  # shown in tables and plots
 _FUNCTIONS = 3
@@ -90,5 +91,5 @@ def _forecasts(thread: ThreadPhases) -> str:
         return ""
     return (
         f"{len(misses):,} of {len(changes):,} changes were foreseen, "
-        f"typically to within {statistics.median(misses) / 1e6:,.0f} ms."
+        f"typically to within {max(statistics.median(misses), PERIOD_NS) / 1e6:,.0f} ms."
     )
