@@ -15,9 +15,9 @@ import msgspec
 
 from phased.errors import PhasedError
 from phased.profiles import folder
-from phased.publish.baseline import Baseline
 from phased.publish.drift import Behaviour, ServiceKey
 from phased.publish.pacing import paced
+from phased.publish.usual import UsualRange
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,9 @@ class BaselineFile:
         elif found and set(exclude) <= set(found.exclude):
             self._exists = True
             for one in reversed(found.services):
-                baselines = {name: Baseline(b.floor, b.levels) for name, b in one.baselines.items()}
+                baselines = {
+                    name: UsualRange(b.floor, b.levels) for name, b in one.baselines.items()
+                }
                 services[tuple(one.labels.items())] = Behaviour(baselines)
         elif found:
             with contextlib.suppress(OSError):

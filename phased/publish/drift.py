@@ -6,15 +6,15 @@ A service is all groups whose labels agree, apart from those that a new release 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from phased.batch import WALL_TIME
-from phased.publish.baseline import DEPARTURE, WINDOW, Baseline
 from phased.publish.exposition import Family, Labels
 from phased.publish.groups import OTHER, Groups
+from phased.publish.usual import DEPARTURE, WINDOW, UsualRange
 
 ServiceKey = tuple[tuple[str, str], ...]  # its labels
 
@@ -31,13 +31,15 @@ _FEWEST_WAKEUPS = 2  # a second
 class Behaviour:
     """One service's."""
 
-    baselines: dict[str, Baseline] = field(default_factory=dict)  # by metric
+    baselines: dict[str, UsualRange] = field(default_factory=dict)  # by metric
     active: float = -math.inf  # the end of the last block in which it was busy
+    updated: dict[str, float] = field(default_factory=dict)  # the same, for each metric
 
     def add(self, metric: str, floor: float, above: float, below: float) -> None:
         if metric not in self.baselines or self.baselines[metric].floor != floor:
-            self.baselines[metric] = Baseline(floor)
+            self.baselines[metric] = UsualRange(floor)
         self.baselines[metric].add(above, below)
+        self.updated[metric] = self.active
 
     def add_wakeups(self, cpu: float, squares: float, wakeups: float, seconds: float) -> None:
         """`cpu` is in seconds, and `squares` sums the square of each thread's."""
@@ -51,6 +53,11 @@ class Behaviour:
             }
             for name, halves in ratios.items():
                 self.add(name, _FLOORS[name], *halves)
+
+    def current(self, since: float) -> list[str]:
+        """The metrics that have had a value since then."""
+        witnesses = (_PER_REQUEST, _WAKEUP_RATE)
+        return [name for name, at in self.updated.items() if at > since and name not in witnesses]
 
     def drift(self, metric: str) -> float:
         """A wake-up's cost has drifted only as far as a change of traffic cannot explain."""
@@ -95,23 +102,22 @@ class Drift:
             yield
 
     def collect(self, now: float) -> Iterator[Family]:
-        active = [(k, one) for k, one in self.services.items() if now - one.active < self._window]
+        services = list(self.services.items())
 
-        def series(figure: str) -> Iterator[tuple[Labels, float]]:
-            for key, behaviour in active:
-                for metric, baseline in list(behaviour.baselines.items()):
-                    value = (
-                        behaviour.drift(metric) if figure == "drift" else getattr(baseline, figure)
-                    )
-                    if metric not in (_PER_REQUEST, _WAKEUP_RATE) and not math.isnan(value):
+        def series(figure: Callable[[Behaviour, str], float]) -> Iterator[tuple[Labels, float]]:
+            for key, behaviour in services:
+                for metric in behaviour.current(now - self._window):
+                    if not math.isnan(value := figure(behaviour, metric)):
                         yield dict(key, metric=metric), value
 
-        yield Family("phased_recent_value", "A service's over drift_window.", series("recent"))
-        yield Family("phased_usual_value", "The median of its earlier ones.", series("usual"))
+        recent = series(lambda behaviour, metric: behaviour.baselines[metric].recent)
+        usual = series(lambda behaviour, metric: behaviour.baselines[metric].usual)
+        yield Family("phased_recent_value", "A service's over drift_window.", recent)
+        yield Family("phased_usual_value", "The median of its earlier ones.", usual)
         yield Family(
             "phased_drift_ratio",
             "How far the recent value is outside the usual range: -0.3 is 30% below it.",
-            series("drift"),
+            series(Behaviour.drift),
         )
 
     def _members(self, active: np.ndarray) -> dict[ServiceKey, list[int]]:

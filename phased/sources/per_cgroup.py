@@ -12,7 +12,7 @@ from pathlib import Path
 from phased.errors import PhasedError
 from phased.perf.group import Counters
 from phased.sources.names import Names
-from phased.sources.per_cpu import PerCpu, Place
+from phased.sources.per_cpu import EventTarget, PerCpu
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class PerCgroup(PerCpu):
         while self._directories:
             os.close(self._directories.popitem()[1])
 
-    def _places(self) -> set[Place]:
+    def _places(self) -> set[EventTarget]:
         cpus = super()._places()
         return {cpu._replace(cgroup=fd) for cpu in cpus for fd in self._directories.values()}
 

@@ -62,7 +62,7 @@ def open_switches(
     return group, abi.map_ring(group.fd, _RING_BYTES)
 
 
-class Place(NamedTuple):
+class EventTarget(NamedTuple):
     """Where a group counts. The kernel drops a CPU's events when it goes offline."""
 
     cpu: int
@@ -81,7 +81,7 @@ class PerCpu(LiveSource):
         self._decoder.ask = self._ask
         self._tick = self._decoder.tick  # with no interpreted step in between
         self._askers: dict[Cpu, int] = {}
-        self._opened: dict[Place, ExitStack] = {}
+        self._opened: dict[EventTarget, ExitStack] = {}
         self._failing: set[int] = set()
         try:
             for place in self._places():
@@ -108,14 +108,14 @@ class PerCpu(LiveSource):
     def _make_decoder(self) -> CpuDecoder:
         return CpuDecoder(self._windows, self._names.cgroup_ids)
 
-    def _places(self) -> set[Place]:
+    def _places(self) -> set[EventTarget]:
         """Each online CPU. The kernel remakes `topology` when one returns."""
         found = set()
         for cpu in _cpus(read_small(f"{_CPUS}/online")):
             try:
-                found.add(Place(cpu, os.stat(f"{_CPUS}/cpu{cpu}/topology").st_ino))  # noqa: PTH116
+                found.add(EventTarget(cpu, os.stat(f"{_CPUS}/cpu{cpu}/topology").st_ino))  # noqa: PTH116
             except FileNotFoundError:
-                found.add(Place(cpu, 0))
+                found.add(EventTarget(cpu, 0))
         return found
 
     def _explain(self, error: OSError) -> str:
@@ -143,7 +143,7 @@ class PerCpu(LiveSource):
         if self._grid:
             self._grid.watch({place.cpu for place in self._opened})
 
-    def _open(self, place: Place) -> None:
+    def _open(self, place: EventTarget) -> None:
         target = {"cpu": place.cpu} | ({} if place.cgroup is None else {"cgroup": place.cgroup})
         with ExitStack() as owner:
             cgroup_ids = self._names.cgroup_ids is not None

@@ -9,8 +9,8 @@ import pytest
 
 from phased.daemon.baselines import NAME, BaselineFile
 from phased.profiles import folder
-from phased.publish.baseline import WINDOW, Baseline
 from phased.publish.drift import PER_WAKEUP, Behaviour
+from phased.publish.usual import WINDOW, UsualRange
 
 BLOCK = 1000  # samples of 10 ms
 ALERTS_AT = {"ipc": -0.15, "other": 0.3}
@@ -18,7 +18,7 @@ KEY = (("comm", "web"),)
 
 
 def drifts(above, below, floor=0.025):
-    baseline = Baseline(floor)
+    baseline = UsualRange(floor)
     for start in range(0, len(above) - BLOCK + 1, BLOCK):
         baseline.add(above[start : start + BLOCK].sum(), below[start : start + BLOCK].sum())
         yield baseline.drift
@@ -60,7 +60,7 @@ def play(baseline, value, minutes):
 
 
 def test_a_change_is_reported_for_an_hour_and_is_then_usual():
-    baseline = Baseline(1e-9)
+    baseline = UsualRange(1e-9)
     assert math.isnan(play(baseline, 2, 3))
     assert play(baseline, 2, 48 * 60) == pytest.approx(0, abs=0.01)
     assert play(baseline, 1, 55) == pytest.approx(-0.5, abs=0.01)
@@ -69,7 +69,7 @@ def test_a_change_is_reported_for_an_hour_and_is_then_usual():
 
 
 def test_a_rare_episode_ends_with_its_cause_and_is_reported_again():
-    baseline = Baseline(1e-9)
+    baseline = UsualRange(1e-9)
     play(baseline, 2, 24 * 60)
     for _ in range(2):
         assert play(baseline, 1, 5) == pytest.approx(-0.5, abs=0.01)
@@ -105,6 +105,15 @@ def test_a_request_that_costs_double_is_a_change(regular):
     assert serve(behaviour, rng, 50, 0.006, regular)[-1] > ALERTS_AT["other"]
 
 
+def test_a_thread_that_no_longer_sleeps_keeps_no_old_verdict():
+    behaviour = Behaviour(active=0)
+    behaviour.add_wakeups(1, 1, 500, 10)
+    assert behaviour.current(-1) == [PER_WAKEUP]
+    behaviour.active = 200
+    behaviour.add_wakeups(10, 100, 0, 10)
+    assert behaviour.current(20) == []
+
+
 def reopened(directory, exclude=()):
     BaselineFile(directory, services := {}, exclude)
     return services
@@ -112,7 +121,7 @@ def reopened(directory, exclude=()):
 
 @pytest.fixture
 def saved(tmp_path):
-    services = {KEY: Behaviour({"ipc": Baseline(0.025)})}
+    services = {KEY: Behaviour({"ipc": UsualRange(0.025)})}
     play(services[KEY].baselines["ipc"], 2, 3)
     BaselineFile(tmp_path, services, ["vault"]).close()
     return tmp_path / NAME

@@ -8,7 +8,7 @@ import pytest
 
 from phased.batch import Thread
 from phased.errors import PhasedError
-from phased.evaluation.scoring import Settings, play
+from phased.evaluation.scoring import Scoring, play
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import parse_metric
 from phased.sources.replay import Replay
@@ -109,7 +109,7 @@ def test_replayed_forecasts_equal_those_that_evaluate_scores(tmp_path, horizon, 
             thread = batch.threads[batch.slot[row]]
             columns = [forecaster.low[row], forecaster.high[row], *forecaster.predictions[row]]
             replayed.setdefault(f"{thread.comm}-{thread.tid}", []).append(columns)
-    runs = list(play(read_counters(path), Settings(maximum=4.0, horizon=horizon)))
+    runs = list(play(read_counters(path), Scoring(maximum=4.0, horizon=horizon)))
     assert len(runs) == len(replayed) == 5
     for run in runs:
         scored = np.column_stack([run.low, run.high, *run.forecasts.values()])

@@ -19,7 +19,7 @@ _ERRORS = 3  # standard errors by which the range is widened, which matters whil
 _STEP = 0.01  # between levels, on a log scale
 
 
-class Baseline:
+class UsualRange:
     """`floor` is added to every value, so that a change from nearly nothing is a small one."""
 
     def __init__(self, floor: float, levels: dict[int, int] | None = None) -> None:
