@@ -1,28 +1,45 @@
-"""A tick's rows as a forecast message."""
+"""A tick's rows as a forecast message. Each row is encoded here, field for field as in messages."""
 
 import time
 from typing import Any
 
 import cython
+from cython.cimports.libc.math import floor
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32s, Int64s
+from cython.cimports.phased.publish.writer import Writer
+from msgspec import Raw, json
 
-from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch
+from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
 from phased.events import STALL_CYCLES, canonical
 from phased.forecast.forecaster import Forecaster
 from phased.publish.messages import (
     MAX_ENDED,
     VERSION,
-    Counts,
-    CpuForecast,
     CpuForecasts,
     Forecasts,
     NextMove,
-    ThreadForecast,
 )
+from phased.publish.packing import encode
 
 _PERIOD = cython.declare(cython.double, PERIOD_NS)
 _MOST_COUNT = cython.declare(cython.double, 1e18)  # more is no count, and would not fit 64 bits
+_PER_MILLE = cython.declare(cython.double, 1000)  # a probability is rounded to one
 _LIGHT_PERIOD = cython.declare(cython.double, 1e8)  # between samples of a thread that runs little
+
+
+@cython.final
+@cython.cclass
+class _Names:
+    """The parts of a thread's rows that stay the same, encoded."""
+
+    thread: Thread
+    first: bytes
+    process: bytes
+
+    def __init__(self, thread: Thread) -> None:
+        self.thread, self.process = thread, b',"process":' + encode(thread.process)
+        fields = {"pid": thread.pid, "tid": thread.tid, "comm": thread.comm}
+        self.first = encode(fields).removesuffix(b"}") + b',"cpu":'
 
 
 @cython.final
@@ -32,8 +49,9 @@ class Composer:
     _seq: cython.longlong
     _batch: Batch
     _forecaster: Forecaster
-    _blank: dict[str, float]  # a key for each predictor: copying beats building
-    _names: tuple[str, ...]
+    _out: Writer
+    _keys: list[bytes]  # what goes before each predictor's forecast
+    _names: list[Any]  # by slot: `_Names` or None
     _tids: dict[int, int]  # by slot, of the threads that have been named
     _slots: dict[int, int]  # by tid, the newest
     _ended: list[int]
@@ -59,7 +77,11 @@ class Composer:
     def __init__(self, host: str, batch: Batch, forecaster: Forecaster) -> None:
         self._host, self._batch, self._forecaster = host, batch, forecaster
         self._tids, self._slots, self._ended = {}, {}, []
-        self._names, self._blank = forecaster.predictors, dict.fromkeys(forecaster.predictors, 0.0)
+        self._out, self._names = Writer(), []
+        self._keys = [
+            (b"," if column else b',"predictors":{') + encode(name) + b":"
+            for column, name in enumerate(forecaster.predictors)
+        ]
         columns, metric = {event: i for i, event in enumerate(batch.events)}, forecaster.metric
         self._cpu_time, self._wall_time = columns.get(CPU_TIME, -1), columns.get(WALL_TIME, -1)
         self._cycles = columns[metric.denominator] if metric.name in ("ipc", "stall") else -1
@@ -74,7 +96,12 @@ class Composer:
         self._paths, self._changes = forecaster.paths, forecaster.changes
 
     def compose(self) -> Forecasts | None:
-        """The present batch's message, or None if it holds nothing but gaps."""
+        """The present batch's message as a subscriber sees it, or None if all rows are gaps."""
+        message = self.compose_encoded()
+        return message and json.decode(encode(message), type=Forecasts)
+
+    def compose_encoded(self) -> Forecasts | None:
+        """The same for publishing: its `threads` are each a `msgspec.Raw`."""
         if self._batch.ended or self._batch.named:
             self._follow_threads()
         size: cython.Py_ssize_t = self._batch.size
@@ -114,52 +141,95 @@ class Composer:
             self._slots[tid] = slot
 
     @cython.cfunc
-    def _row(self, row: cython.Py_ssize_t) -> ThreadForecast:
+    def _row(self, row: cython.Py_ssize_t) -> Any:
+        """A `ThreadForecast`, encoded."""
+        out: Writer = self._out
         cpu_ns: cython.double = self._nanoseconds(row, self._cpu_time)
         # A long sleep before this sample says nothing of the next.
         pace: cython.double = min(self._nanoseconds(row, self._wall_time), _LIGHT_PERIOD)
         pace = max(pace, cpu_ns, _PERIOD)
-        thread = self._batch.threads[self._slot[row]]
-        message = ThreadForecast(
-            thread.pid,
-            thread.tid,
-            thread.comm,
-            self._cpu[row],
-            self._end_ns[row],
-            self._value[row],
-            self._forecast[row],
-            self._low[row],
-            self._high[row],
-            self._phase[row],
-            self._by_predictor(row),
-            cython.cast(cython.longlong, cpu_ns),
-            self._end_ns[row] + cython.cast(cython.longlong, pace),
-            thread.process,
-            self._made_of(row) if self._cycles >= 0 else None,
-        )
-        if self._paths.shape[1]:
-            message.path, message.change = self._path(row), self._change(row, pace)
-        return message
+        names: _Names = self._names_of(self._slot[row])
+        out.text(names.first)
+        self._write_forecasts(row)
+        out.text(b',"cpu_ns":')
+        out.integer(cython.cast(cython.longlong, cpu_ns))
+        out.text(b',"due_ns":')
+        out.integer(self._end_ns[row] + cython.cast(cython.longlong, pace))
+        out.text(names.process)
+        self._write_counts(row)
+        return self._finish(row, pace)
 
     @cython.cfunc
-    def _cpu_row(self, row: cython.Py_ssize_t) -> CpuForecast:
-        message = CpuForecast(
-            self._cpu[row],
-            self._end_ns[row],
-            self._value[row],
-            self._forecast[row],
-            self._low[row],
-            self._high[row],
-            self._phase[row],
-            self._by_predictor(row),
-        )
-        if self._paths.shape[1]:
-            message.path, message.change = self._path(row), self._change(row, _PERIOD)
-        return message
+    def _cpu_row(self, row: cython.Py_ssize_t) -> Any:
+        """A `CpuForecast`, encoded."""
+        self._out.text(b'{"cpu":')
+        self._write_forecasts(row)
+        return self._finish(row, _PERIOD)
 
     @cython.cfunc
-    def _path(self, row: cython.Py_ssize_t) -> list[float]:
-        return [self._paths[row, step] for step in range(self._paths.shape[1])]
+    def _names_of(self, slot: cython.int) -> _Names:
+        while len(self._names) <= slot:
+            self._names.append(None)
+        thread = self._batch.threads[slot]
+        names: _Names | None = self._names[slot]
+        if names is None or names.thread is not thread:
+            names = self._names[slot] = _Names(thread)
+        return names
+
+    @cython.cfunc
+    def _write_forecasts(self, row: cython.Py_ssize_t) -> cython.void:
+        """From the value of `cpu` to `predictors`."""
+        out: Writer = self._out
+        out.integer(self._cpu[row])
+        out.text(b',"end_ns":')
+        out.integer(self._end_ns[row])
+        out.text(b',"value":')
+        out.number(self._value[row])
+        out.text(b',"forecast":')
+        out.number(self._forecast[row])
+        out.text(b',"low":')
+        out.number(self._low[row])
+        out.text(b',"high":')
+        out.number(self._high[row])
+        out.text(b',"phase":')
+        out.integer(self._phase[row])
+        column: cython.Py_ssize_t
+        for column in range(len(self._keys)):
+            out.text(self._keys[column])
+            out.number(self._predictions[row, column])
+        out.text(b"}")
+
+    @cython.cfunc
+    def _write_counts(self, row: cython.Py_ssize_t) -> cython.void:
+        if self._write_count(row, b',"counts":{"cycles":', self._cycles):
+            self._write_count(row, b',"instructions":', self._instructions)
+            self._write_count(row, b',"misses":', self._misses)
+            self._write_count(row, b',"stall_cycles":', self._stall_cycles)
+            self._out.text(b"}")
+        else:
+            self._out.text(b',"counts":null')
+
+    @cython.cfunc
+    def _write_count(self, row: cython.Py_ssize_t, key: bytes, column: cython.int) -> cython.bint:
+        """If it is known, and as a whole number, which is shorter."""
+        known: cython.bint = column >= 0 and 0 <= self._counts[row, column] < _MOST_COUNT
+        if known:
+            self._out.text(key)
+            self._out.integer(cython.cast(cython.longlong, self._counts[row, column] + 0.5))
+        return known
+
+    @cython.cfunc
+    def _finish(self, row: cython.Py_ssize_t, pace: cython.double) -> Any:
+        out: Writer = self._out
+        step: cython.Py_ssize_t
+        for step in range(self._paths.shape[1]):
+            out.text(b"," if step else b',"path":[')
+            out.number(self._paths[row, step])
+        if self._paths.shape[1]:
+            out.text(b'],"change":')
+            out.text(encode(self._change(row, pace)))
+        out.text(b"}")
+        return Raw(out.take())
 
     @cython.cfunc
     def _change(self, row: cython.Py_ssize_t, pace: cython.double) -> NextMove | None:
@@ -167,30 +237,8 @@ class Composer:
         if not samples:
             return None
         end_ns: cython.longlong = self._end_ns[row] + samples * cython.cast(cython.longlong, pace)
-        return NextMove(round(self._changes[row, 0], 3), samples, end_ns, self._changes[row, 2])
-
-    @cython.cfunc
-    def _by_predictor(self, row: cython.Py_ssize_t) -> dict[str, float]:
-        column: cython.Py_ssize_t
-        predictions = self._blank.copy()
-        for column in range(len(self._names)):
-            predictions[self._names[column]] = self._predictions[row, column]
-        return predictions
-
-    @cython.cfunc
-    def _made_of(self, row: cython.Py_ssize_t) -> Counts:
-        return Counts(
-            self._count(row, self._cycles),
-            self._count(row, self._instructions),
-            self._count(row, self._misses),
-            self._count(row, self._stall_cycles),
-        )
-
-    @cython.cfunc
-    def _count(self, row: cython.Py_ssize_t, column: cython.int) -> Any:
-        """A whole number, which is shorter in JSON, or None."""
-        known: cython.bint = column >= 0 and 0 <= self._counts[row, column] < _MOST_COUNT
-        return cython.cast(cython.longlong, self._counts[row, column] + 0.5) if known else None
+        probability: cython.double = floor(self._changes[row, 0] * _PER_MILLE + 0.5) / _PER_MILLE
+        return NextMove(probability, samples, end_ns, self._changes[row, 2])
 
     @cython.cfunc
     def _nanoseconds(self, row: cython.Py_ssize_t, column: cython.int) -> cython.double:

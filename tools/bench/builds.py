@@ -105,7 +105,8 @@ def replayed(clones: tuple[Path, Path], recording: Path, url: str) -> Figure:
         _phased(clone, "run", *options)
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
-    ours, theirs = map(seconds, clones)
+    ours, theirs, again = map(seconds, (*clones, clones[0]))
+    ours = (ours + again) / 2
     return _share("256 threads replayed, with MQTT", ours, theirs, " s", 0.5)
 
 

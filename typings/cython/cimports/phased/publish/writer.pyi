@@ -1,0 +1,1 @@
+from phased.publish.writer import Writer as Writer
