@@ -33,13 +33,17 @@ def test_short_processes_fill_a_window_together_and_those_that_waited_get_its_cl
     pool, pieces = Pool(), np.split(np.arange(400, dtype=np.uint64), 4)
     for pid, piece in enumerate(pieces[:3]):
         assert pool.add(piece, now=pid) is None
-        pool.wait(pid, "cc1")
-    assert (pool.verdicts(), pool.expected(now=3)) == ([], None)
+        pool.wait(pid, "cc1", now=pid)
+    assert (pool.verdicts(now=3), pool.expected(now=3)) == ([], None)
     assert pool.add(pieces[3], now=3).tolist() == list(range(360))
     pool.decision = Decision("compile", 0.9)
-    assert [(one.pid, one.label) for one in pool.verdicts()] == [(n, "compile") for n in range(3)]
-    assert pool.verdicts() == []
+    assert [(one.pid, one.label) for one in pool.verdicts(now=3)] == [
+        (n, "compile") for n in range(3)
+    ]
+    assert pool.verdicts(now=3) == []
     assert (pool.expected(now=4), pool.expected(now=60)) == (pool.decision, None)
+    pool.wait(4, "cc1", now=4)
+    assert pool.verdicts(now=60) == []  # its pid may have been reused
 
 
 def test_a_reason_is_given_once_it_has_lasted_and_when_it_changes():

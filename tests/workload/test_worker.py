@@ -239,7 +239,8 @@ def test_the_short_processes_of_one_program_get_its_class(running, cleanup):
         return had_class
 
     wait_for(classified, "a process that has a class before it has run", 60)
-    assert [(change.pid, change.label) for change in running.changes] == [(p, "perl") for p in pids]
+    wait_for(lambda: len(running.changes) >= 2)  # the newest, and one that had ended before
+    assert {(change.pid, change.label) for change in running.changes} <= {(p, "perl") for p in pids}
 
 
 def test_an_untaught_service_whose_work_changes_becomes_unknown(tmp_path, cleanup, monkeypatch):

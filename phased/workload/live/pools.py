@@ -9,7 +9,7 @@ from phased.workload.live.recognise import LIVE
 from phased.workload.models.classifier import Decision
 from phased.workload.models.features import Addresses
 
-_WAITING = 64  # processes
+_WAITING, _LONGEST_WAIT = 64, 10.0  # processes, and seconds: later, a pid may be another's
 # A program with this many short processes in so many seconds is likely to start more.
 _SERIES, _SERIES_SECONDS = 3, 10.0
 
@@ -21,7 +21,7 @@ class Pool:
         self.decision: Decision | None = None
         self._samples: Addresses = np.empty(0, np.uint64)
         self._ends: deque[float] = deque(maxlen=_SERIES)
-        self._waiting: deque[tuple[int, str]] = deque(maxlen=_WAITING)  # pids and names
+        self._waiting: deque[tuple[float, int, str]] = deque(maxlen=_WAITING)
 
     def add(self, samples: Addresses, now: float) -> Addresses | None:
         """Take what a short process has left at its end. Returns a window, if that fills one."""
@@ -37,16 +37,20 @@ class Pool:
         in_series = len(self._ends) == _SERIES and now - self._ends[0] < _SERIES_SECONDS
         return self.decision if in_series else None
 
-    def wait(self, pid: int, comm: str) -> None:
+    def wait(self, pid: int, comm: str, now: float) -> None:
         """This process has ended without a class."""
-        self._waiting.append((pid, comm))
+        self._waiting.append((now, pid, comm))
 
-    def verdicts(self) -> list[Verdict]:
+    def verdicts(self, now: float) -> list[Verdict]:
         """For those that wait, once the program has a class."""
         if self.decision is None:
             return []
         waiting, self._waiting = self._waiting, deque(maxlen=_WAITING)
-        return [verdict(pid, comm, self.decision) for pid, comm in waiting]
+        return [
+            verdict(pid, comm, self.decision)
+            for since, pid, comm in waiting
+            if now - since < _LONGEST_WAIT
+        ]
 
 
 def verdict(pid: int, comm: str, decision: Decision) -> Verdict:

@@ -185,8 +185,8 @@ class Watcher:
         elif process.debouncer:
             pool.decision = process.debouncer.current
         if not process.has_class:
-            pool.wait(pid, comm)
-        self._verdicts += pool.verdicts()
+            pool.wait(pid, comm, now)
+        self._verdicts += pool.verdicts(now)
 
     def _refresh_models(self) -> None:
         if self._recogniser.refresh():
