@@ -1,4 +1,4 @@
-"""Builds the corpus (about 12 minutes, once) and prints the classifier's accuracy on it."""
+"""Builds the corpus (about 10 minutes, once) and prints the classifier's accuracy on it."""
 
 import argparse
 import sys
@@ -64,17 +64,16 @@ def _groups(streams: Streams, source: Source, groups: Mapping[str, Collection[st
     """Each group competes with those before it, and the last also among its own."""
     recipe = Recipe.of(source)
     folds, taught = measures.taught_folds(described(streams, recipe), recipe), []
-    _row(source, "right", "rejected", "unknown")
+    _row(source, "likeliest", "right", "rejected", "unknown")
     for name, tested in groups.items():
         taught += tested
         _row(name, *measures.mean_outcome(folds, taught, tested))
     _row(f"{name}, on their own", *measures.mean_outcome(folds, tested, tested))
-    if source == "live":  # as for labels that are named after their programs
-        whole = [
-            ({k: replace(m, footprint=None) for k, m in models.items()}, out)
-            for models, out in folds
-        ]
-        _row(f"{name}, whole programs", *measures.mean_outcome(whole, taught, tested))
+    hmms = [
+        ({k: replace(m, footprint=None, vocabulary=None) for k, m in models.items()}, left_out)
+        for models, left_out in folds
+    ]
+    _row("and by the HMM alone", *measures.mean_outcome(hmms, tested, tested))
 
 
 def _live(folder: Path, run: Run, take: int = 0) -> Addresses:
@@ -82,24 +81,27 @@ def _live(folder: Path, run: Run, take: int = 0) -> Addresses:
 
 
 def data(folder: Path) -> None:
-    """Percent right, wrongly called unknown, and called unknown without the program's model."""
+    """Percent likeliest, right, wrongly unknown, and unknown without the program's model."""
     _groups(traces(folder, ALL), "data", GROUPS)
 
 
 def instructions(folder: Path) -> None:
     """The same for instruction references."""
-    _groups(traces(folder, ALL, "instructions"), "instructions", GROUPS)
+    _groups(traces(folder, ALL, "instructions"), "instructions", {"fresh": FRESH})
 
 
 def live(folder: Path) -> None:
     """The same for live samples."""
-    _groups({k: [_live(folder, run) for run in runs([k])] for k in ALL}, "live", GROUPS)
+    streams, recipe = {k: [_live(folder, run) for run in runs([k])] for k in ALL}, Recipe.of("live")
+    _groups(streams, "live", GROUPS)
+    fresh = described({label: streams[label] for label in FRESH}, recipe)
+    _row("fresh, on taught work", *measures.on_taught_work(fresh, recipe))
 
 
 def kinds(folder: Path) -> None:
     """The same for kinds of work in one interpreter, taught from one run and tested on another."""
     recipe = Recipe.of("live")
-    _row("kinds", "right", "rejected", "unknown")
+    _row("kinds", "likeliest", "right", "rejected", "unknown")
     for name, group in KINDS.items():
         takes = {run.input: [_live(folder, run, take) for take in (0, 1)] for run in group}
         folds = measures.taught_folds(described(takes, recipe), recipe)
@@ -119,7 +121,7 @@ def synthesis(folder: Path) -> None:
 
 def _row(name: str, *cells: float | str) -> None:
     texts = (cell if isinstance(cell, str) else f"{cell:.1f}" for cell in cells)
-    print(f"  {name:<22}", *(f"{text:>8}" for text in texts), flush=True)
+    print(f"  {name:<24}", *(f"{text:>9}" for text in texts), flush=True)
 
 
 TABLES = {table.__name__: table for table in (models, data, instructions, live, kinds, synthesis)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phased.workload.models import synthesis
-from phased.workload.models.classifier import classify
+from phased.workload.models.classifier import classify, weigh
 from phased.workload.models.features import Addresses, Recipe, Windows, windows
 from phased.workload.models.model import Excerpt, Model, bounded, joined, sample, teach
 from phased.workload.models.quantise import Frames
@@ -47,8 +47,9 @@ def per_trace(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> float:
 
 
 class Outcome(NamedTuple):
-    """Of windows, with rejection on."""
+    """Of windows."""
 
+    likeliest: float  # whose own label has the highest score, which is right if none is rejected
     right: float
     rejected: float  # called unknown, although their label has a model
     unknown: float  # called unknown when it has none
@@ -60,7 +61,9 @@ def outcome(models: Mapping[str, Model], tested: Mapping[str, Excerpt]) -> Outco
     for label, excerpt in tested.items():
         others = {other: model for other, model in models.items() if other != label}
         given, alone = _labels(models, excerpt.windows), _labels(others, excerpt.windows)
-        rows.append([given[label], given[None], alone[None]])
+        scores = weigh(list(models.values()), excerpt.windows).scores
+        likeliest = evaluation.shares(scores)[list(models).index(label)]
+        rows.append([likeliest, given[label], given[None], alone[None]])
     return Outcome(*np.mean(rows, 0))
 
 
@@ -72,6 +75,14 @@ def taught_folds(
         ({label: teach(excerpts, recipe) for label, excerpts in training.items()}, left_out)
         for training, left_out in evaluation.folds(corpus)
     ]
+
+
+def on_taught_work(corpus: Corpus, recipe: Recipe) -> Outcome:
+    """With each label taught the first halves of all its inputs, and tested on the second."""
+    halves = {label: [_halves(one) for one in inputs] for label, inputs in corpus.items()}
+    models = {label: teach([first for first, _ in own], recipe) for label, own in halves.items()}
+    seconds = {k: Excerpt(joined(second.windows for _, second in v), 0) for k, v in halves.items()}
+    return outcome(models, seconds)
 
 
 def mean_outcome(

@@ -22,7 +22,7 @@ MAIN = {
     "sqlite3": list(inputs.SQL),
     "xz": ["text", "binary", "audio"],
 }
-# Features and constants were chosen on these too.
+# The constants for traces were chosen on these too, and those for live samples on the first ten.
 OTHERS = {
     "awk": list(inputs.AWK),
     "bash": list(inputs.BASH),
