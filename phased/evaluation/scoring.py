@@ -53,9 +53,6 @@ class Scoring:
             create(name, maximum=maximum, horizon=self.horizon, ahead=self.ahead)
 
 
-Settings = Scoring
-
-
 @dataclass(frozen=True)
 class Run:
     """One series, without its gaps. Row t holds forecasts made before sample t was seen."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from river.time_series import SNARIMAX
 
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch
-from phased.forecast import PREDICTORS, create
+from phased.forecast import MAX_AHEAD, PREDICTORS, create
 from phased.forecast.bins import BINS, bins_of
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import parse_metric
@@ -37,6 +37,13 @@ def figures() -> Iterator[Figure]:
     ours = {name: _microseconds(partial(_whole, name, ipc, side), SAMPLES) for name in PREDICTORS}
     for name, cost in ours.items():
         yield Figure(f"{name}, a whole array", cost, "µs/sample")
+    for ahead in (10, MAX_AHEAD):
+        # By turns, because the host's noise is as large as the difference.
+        jobs = [partial(_whole, "blend", ipc, side, length) for length in (0, ahead)]
+        costs = [[_microseconds(job, SAMPLES, repeats=1) for job in jobs] for _ in range(5)]
+        plain, longer = np.min(costs, axis=0)
+        what = f"blend with a path of {ahead}, against none"
+        yield Figure(what, longer / plain, "times", f"{longer:.2f} µs", at_most=2)
     for name in ("smm", "blend"):
         singly = _microseconds(partial(_singly, name, ipc.tolist(), side.tolist()), SAMPLES)
         yield Figure(f"{name}, one Python call a sample", singly, "µs/sample")
@@ -65,8 +72,8 @@ def _microseconds(job: Callable[[], object], samples: int, repeats: int = 3) -> 
     return min(times) / samples * 1e6
 
 
-def _whole(name: str, ipc: Values, side: Values) -> None:
-    create(name, maximum=ipc.max(), channels=side.shape[1]).run(ipc, side)
+def _whole(name: str, ipc: Values, side: Values, ahead: int = 0) -> None:
+    create(name, maximum=ipc.max(), channels=side.shape[1], ahead=ahead).run(ipc, side)
 
 
 def _singly(name: str, ipc: list[float], side: list[list[float]]) -> None:
