@@ -42,7 +42,8 @@ _NEIGHBOURS_FAVOUR = cython.declare(cython.float, 0.92)  # what their experts' l
 _HANDICAP = cython.declare(cython.float, 0.25)  # the share of blend's own that applies
 _PROOF = cython.declare(cython.float, 1)  # standard errors of gain, at which trust begins
 _SOFTNESS = cython.declare(cython.float, 0.1)  # of the mean loss: within this a median is a mean
-_ROUNDS = cython.declare(cython.int, 4)  # in which it is approached
+_ROUNDS = cython.declare(cython.int, 3)  # in which it is approached
+_LEAST_WEIGHT = cython.declare(cython.float, 0.004)  # a future with less has no say in them
 # A neighbour weighs more if it is recent, and if it went on as blend expects this moment to.
 _RECENT_LAG = cython.declare(cython.float, 100)  # lags below this are about equally recent
 _AGREEMENT = cython.declare(cython.float, 0.5)  # of the mean loss: smaller differences count little
@@ -185,7 +186,7 @@ def _median(
             moment[step] = mass[step] = 0
         for k in range(count):
             weight: cython.float = weights[k] / total
-            for step in range(width):
+            for step in range(0 if weight < _LEAST_WEIGHT else width):
                 gap: cython.float = futures[k][step] - median[step]
                 pull: cython.float = weight / (fabsf(gap) + softness[step])
                 moment[step] += pull * gap

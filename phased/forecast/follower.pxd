@@ -17,6 +17,7 @@ cdef class Follower:
     cdef void follow(self, float value) noexcept
     cdef void future(self, float share, float* out, int length) noexcept
     cdef int transfer(self, Archive archive) except -1
+    cdef void _follow(self, float value) noexcept
     cdef void _move(self) noexcept
     cdef void _weigh(self, float value, float floor, float* then) noexcept
     cdef void _forecast(self, float value, float floor, float* then) noexcept

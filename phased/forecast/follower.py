@@ -19,6 +19,7 @@ from cython.cimports.phased.forecast.layout import (
     PerParticle,
     PerSearched,
     Tickets,
+    Vectorised,
 )
 from cython.cimports.phased.forecast.track import Track
 
@@ -80,6 +81,9 @@ class Follower:
 
     def follow(self, value: cython.float) -> cython.void:
         """Take in a sample, and set `guides`, `low` and `high`. The track must not be empty."""
+        _vectorised_follow(self, value)
+
+    def _follow(self, value: cython.float) -> cython.void:
         state: cython.pointer[Alignment] = cython.address(self.state)
         floor: cython.float = _FLOOR * self.track.total / self.track.length + _LEAST_FLOOR
         then = cython.declare(PerParticle)
@@ -269,6 +273,12 @@ class Follower:
         bits ^= bits << 17
         self.state.random = bits
         return bits
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _vectorised_follow(follower: Follower, value: cython.float) -> Vectorised:
+    follower._follow(value)
 
 
 @cython.cfunc

@@ -40,5 +40,5 @@ cdef class Member:
     cdef Track _track
     cdef long long _inherited
 
-    cdef Py_ssize_t update(self) except -1
+    cpdef Py_ssize_t update(self) except -1
     cdef void warm(self, int depth) noexcept
