@@ -25,8 +25,10 @@ log = logging.getLogger(__name__)
 # Seconds.
 _HEAD_START = 0.2  # for the first forecast, before the worker competes for a CPU
 _POLL_BUSY, _POLL_IDLE = 0.25, 3.0
+_POLL_SETTLED, _SETTLED_AFTER = 0.6, 1.0  # while the same processes stay busy
+_CHECK_EVERY = 1.0  # for classified processes that have ended
 _POLL_CHURN, _CHURN_LASTS = 0.05, 2.0  # while short processes come and go, as in a build
-_POLL_THREADS = 0.1
+_POLL_THREADS, _THREADS_SETTLED_AFTER = 0.1, 2.0
 _TO_SAVE = 1.0  # for a worker that is asked to end
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.5, 60.0
 
@@ -152,13 +154,16 @@ class Supervisor:
     async def _feed_threads(self, worker: Process, phases: CodePhases) -> None:
         assert worker.stdin
         sent: list[Target] = []
+        changed = time.monotonic()
         directory = os.fsencode(phases.profiles) if phases.profiles else None
         while not worker.stdin.is_closing():
             threads = [one for one in phases.busy.look() if one.pid != worker.pid]
             if threads != sent and not worker.stdin.transport.get_write_buffer_size():
                 request = Follow(sent := threads, directory, phases.profile_limit)
                 worker.stdin.write(msgspec.json.encode(request) + b"\n")
-            await self._rest(_POLL_THREADS, busy=False)
+                changed = time.monotonic()
+            settled = time.monotonic() > changed + _THREADS_SETTLED_AFTER
+            await self._rest(_POLL_BUSY if settled else _POLL_THREADS, busy=False)
 
     async def _rest(self, seconds: float, busy: bool) -> None:
         """For longer while nothing is busy."""
@@ -172,18 +177,22 @@ class Supervisor:
     async def _feed(self, worker: Process) -> None:
         assert worker.stdin
         sent: set[int] = set()
-        churn_ends = 0.0
+        churn_ends, checked, changed = 0.0, 0.0, time.monotonic()
         while not worker.stdin.is_closing():
+            now = time.monotonic()
             pids = [pid for pid in self._processes.busiest() if pid != worker.pid][:MAX_BUSIEST]
             if any(map(self._proc.has_ended, sent.difference(pids))):
-                churn_ends = time.monotonic() + _CHURN_LASTS
+                churn_ends = now + _CHURN_LASTS
             # Nothing queues behind a full pipe: a worker that wakes up gets the newest list.
             if set(pids) != sent and not worker.stdin.transport.get_write_buffer_size():
                 worker.stdin.write(msgspec.json.encode(pids) + b"\n")
                 sent = set(pids)
-            self._forget_gone()
-            churning = time.monotonic() < churn_ends
-            await self._rest(_POLL_CHURN if churning else _POLL_BUSY, busy=bool(pids))
+                changed = now
+            if now >= checked + _CHECK_EVERY or now == changed:
+                checked = now
+                self._forget_gone()
+            pause = _POLL_BUSY if now < changed + _SETTLED_AFTER else _POLL_SETTLED
+            await self._rest(_POLL_CHURN if now < churn_ends else pause, busy=bool(pids))
 
     async def _listen(self, worker: Process) -> None:
         assert worker.stdout

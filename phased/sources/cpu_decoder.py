@@ -4,6 +4,8 @@ A CPU's group is sampled at every context switch, and switch records say who run
 timer: at a tick only the CPUs that are running a thread are read, and idle ones stay asleep.
 """
 
+import os
+
 import cython
 from cython.cimports.phased.perf.clock import monotonic_ns
 from cython.cimports.phased.perf.layout import ENABLED
@@ -31,6 +33,9 @@ _THROTTLE = cython.declare(cython.uint, abi.Record.THROTTLE)
 _OUT = cython.declare(cython.uint, abi.MISC_SWITCH_OUT)
 _PREEMPTED = cython.declare(cython.uint, abi.MISC_SWITCH_OUT_PREEMPT)
 _EXEC = cython.declare(cython.uint, abi.MISC_COMM_EXEC)
+# A read interrupts the CPU, but is the only sign that it has gone offline. The kernel thread that
+# takes it offline runs for less than this, so a longer run needs no read if only time is counted.
+_LONG_RUN = cython.declare(cython.longlong, 50_000_000)
 
 
 @cython.final
@@ -48,8 +53,11 @@ class Cpu:
     based: cython.bint  # whether the last reading is one to subtract from
     blind = cython.declare(cython.bint, visibility="public")  # who is running must be asked
 
-    def __init__(self, number: int, ring: Ring, meter: Meter) -> None:
-        self.number, self.ring, self.meter = number, ring, meter
+    entered_ns: cython.longlong  # when the running thread arrived
+    time_only: cython.bint  # whether a reading would say no more than the records' times do
+
+    def __init__(self, number: int, ring: Ring, meter: Meter, time_only: bool = False) -> None:
+        self.number, self.ring, self.meter, self.time_only = number, ring, meter, time_only
         self.blind = True
 
     @cython.cfunc
@@ -63,6 +71,7 @@ class Cpu:
     @cython.cfunc
     def enter(self, ids: cython.ulonglong) -> cython.void:
         self.pid, self.tid = cython.cast(cython.int, ids), cython.cast(cython.int, ids >> 32)
+        self.entered_ns = self.time_ns
 
 
 @cython.final
@@ -78,6 +87,7 @@ class CpuDecoder:
     _cgroup_ids: CgroupIds | None
     _targets: Targets | None
     _held: cython.int
+    _own_pid: cython.int
 
     def __init__(
         self,
@@ -89,7 +99,7 @@ class CpuDecoder:
         """With `targets`, no other process is watched. `held` joins them at its exec."""
         self.cpus, self.ask = [], lambda _: None
         self._windows = windows
-        self._heap = []
+        self._heap, self._own_pid = [], os.getpid()
         self._cgroup_ids, self._targets, self._held = cgroup_ids, targets, held
 
     def tick(self) -> None:
@@ -100,7 +110,14 @@ class CpuDecoder:
         for cpu in self.cpus:
             if cpu.tid <= 0 or not self._watches(cpu.pid):
                 continue
-            if not cpu.meter.fetch():
+            now_ns: cython.longlong = monotonic_ns()
+            if cpu.time_only and (cpu.pid == self._own_pid or now_ns - cpu.entered_ns > _LONG_RUN):
+                if cpu.ring.moved():
+                    overtaken = True
+                else:
+                    self._charge_time(cpu, now_ns, 0)
+                    cpu.based, cpu.since_ns = False, now_ns
+            elif not cpu.meter.fetch():
                 cpu.tid, cpu.based = 0, False  # it went offline, which dissolves the group
             elif cpu.ring.moved():
                 overtaken = True  # by a switch, whose sample is as fresh and is in order

@@ -149,7 +149,8 @@ class PerCpu(LiveSource):
             cgroup_ids = self._names.cgroup_ids is not None
             group, memory = open_switches(owner, self.counters, cgroup_ids, **target)
             meter = Meter(group.fd, len(self.counters.events), group.absent)
-            cpu = Cpu(place.cpu, Ring(memory), meter)
+            time_only = not (self.counters.events or cgroup_ids) and place.cgroup is None
+            cpu = Cpu(place.cpu, Ring(memory), meter, time_only)
             timer = software(
                 abi.SW_CPU_CLOCK,
                 Flag.DISABLED,

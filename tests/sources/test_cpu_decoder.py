@@ -453,3 +453,18 @@ def test_lost_records_are_not_taken_for_waiting(machine):
     core.run(7, MS)
     assert len(m.flush(200 * MS)) == 1
     assert m.batch.wait_ns[0] == 0
+
+
+@pytest.mark.parametrize(("ran_ms", "charged"), [(200, True), (0, False)])
+def test_with_only_time_to_count_a_long_run_is_not_read(machine, ran_ms, charged):
+    """No read is answered here, which is how a CPU that has gone offline looks."""
+    m = machine(counters=Counters())
+    [core] = m.cores
+    m.decoder.cpus[:] = [Cpu(0, Ring(core.ring.memory), Meter(core.reads, 0), time_only=True)]
+    began = core.time = time.monotonic_ns() - ran_ms * MS + AHEAD * (not charged)
+    core.enter(7)
+    m.decoder.tick()
+    core.time = time.monotonic_ns()
+    times = [cpu_ns for _, cpu_ns, _ in m.flush()]
+    assert len(times) == charged
+    assert all(ran_ms * MS <= cpu_ns <= core.time - began for cpu_ns in times)
