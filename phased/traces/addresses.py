@@ -1,8 +1,8 @@
 """Reads and writes address traces: text with a memory reference on each line."""
 
-import codecs
 import contextlib
 import gzip
+import io
 import os
 import stat
 import sys
@@ -22,7 +22,7 @@ Addresses = NDArray[np.uint64]
 Accesses = Literal["data", "instructions", "all"]
 
 _KINDS = {"data": DATA, "instructions": INSTRUCTION, "all": DATA | INSTRUCTION}
-_BLOCK = 1 << 20  # bytes, and the longest line
+_BLOCK = 1 << 20  # characters, and the longest line
 _TITLE_LINES = 5  # lines at the top that may be something else, such as a header
 
 
@@ -56,16 +56,13 @@ def read_addresses(
 
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:
     """Blocks of whole lines."""
-    block = stream.read(_BLOCK).removeprefix(codecs.BOM_UTF8)
-    while block:
-        rest = stream.readline(_BLOCK)
+    text = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+    while block := text.read(_BLOCK):
+        rest = text.readline(_BLOCK)
         if len(rest) == _BLOCK:  # no line is this long: have the scanner stop at it
-            block, rest = block[: block.rfind(b"\n") + 1], b"(an endless line)"
+            block, rest = block[: block.rfind("\n") + 1], "(an endless line)"
         block += rest
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        yield block if block.endswith(b"\n") else block + b"\n"
-        block = stream.read(_BLOCK)
+        yield (block if block.endswith("\n") else block + "\n").encode()
 
 
 def _not_a_reference(

@@ -73,6 +73,11 @@ def test_a_cut_gzip_file_is_refused(read):
         read(gzip.compress(LACKEY * 99)[:-20])
 
 
+@pytest.mark.parametrize("newline", [b"\r", b"\r\n"])
+def test_other_line_ends_lose_no_address_in_a_long_trace(read, newline):
+    assert read((b"7fff5c1a" + newline) * 400_000) == [0x7FFF5C1A] * 400_000
+
+
 def test_an_endless_line_is_refused(read):
     with pytest.raises(PhasedError, match="line 2: "):
         read(b"12ab\n#" + b" " * (5 << 20) + b"5678\n")
