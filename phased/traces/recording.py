@@ -43,11 +43,12 @@ class Recorder:
         self._queue: list[Tick] = []
         self._queued_bytes = 0
         self._unwritten = 0  # samples queued or on their way to the disk
-        self._restart = True
+        self._threads: dict[int, Thread] = {}  # at the queue's first tick, in case it must restart
+        self._restart = True  # the next tick to be queued
+        self._lost_frame = False
         self._closing = False
         self._wake = threading.Event()
 
-        self._threads: dict[int, Thread | None] = {}  # by slot, as the file has them
         header = encode_header(batch.events, top_hz)
         self.files = RecordingFiles(Path(path), header, limit, numbered, rotate)
         self._writer = threading.Thread(target=self._run, name="recorder", daemon=True)
@@ -64,6 +65,8 @@ class Recorder:
                 self.dropped += batch.size
                 self._blame("the disk is too slow")
                 return
+            if not self._queue:
+                self._threads = batch.threads.copy()
             tick = self._copy()
             self._restart = False
             self._queue.append(tick)
@@ -88,14 +91,10 @@ class Recorder:
 
     def _copy(self) -> Tick:
         batch = self._batch
-        changes: list[tuple[int, Thread | None]] = []
-        if self._restart:
-            changes += batch.threads.items()
-        elif batch.ended or batch.named:
-            changes += [(slot, None) for slot in batch.ended]
-            for slot in dict.fromkeys(batch.named + batch.ended):
-                if slot in batch.threads:
-                    changes.append((slot, batch.threads[slot]))
+        changes: list[tuple[int, Thread | None]] = [(slot, None) for slot in batch.ended]
+        for slot in dict.fromkeys(batch.named + batch.ended):
+            if slot in batch.threads:
+                changes.append((slot, batch.threads[slot]))
         rows = batch.size
         return Tick(
             time.monotonic_ns() - self._start_ns,
@@ -121,33 +120,25 @@ class Recorder:
 
     def _flush(self) -> None:
         with self._lock:
-            ticks, self._queue, self._queued_bytes = self._queue, [], 0
+            ticks, threads, self._queue, self._queued_bytes = self._queue, self._threads, [], 0
         if not ticks:
             return
+        rows = sum(tick.rows for tick in ticks)
         try:
-            if self.files.turn() and not ticks[0].restart:  # each file must stand alone
-                changes = [*self._threads.items(), *ticks[0].changes]
-                ticks[0] = ticks[0]._replace(restart=True, changes=_net(changes))
+            # Each file must stand alone, and no frame may rest on changes in a lost one.
+            if self.files.turn() or self._lost_frame or ticks[0].restart:
+                ticks[0] = ticks[0]._replace(restart=True, changes=[*threads.items()])
             self.files.append(encode_ticks(ticks))
+            self._lost_frame = False
         except OSError as error:
-            with self._lock:
-                # What was queued meanwhile may rest on changes in the lost frame.
-                self._queue, self._queued_bytes, self._restart = [], 0, True
-                self.dropped += self._unwritten
-                self._unwritten = 0
-                self._blame(error.strerror)
-        else:
-            changes = [] if ticks[0].restart else [*self._threads.items()]
-            self._threads = dict(_net(changes + [one for tick in ticks for one in tick.changes]))
-            with self._lock:
-                self._unwritten -= sum(tick.rows for tick in ticks)
-                if ticks[0].restart and not self._restart:
-                    self.error = None
+            self._lost_frame = True
+            self._blame(error.strerror)
+        with self._lock:
+            self._unwritten -= rows
+            if self._lost_frame:
+                self.dropped += rows
+            elif ticks[0].restart and not self._restart:
+                self.error = None
 
     def _blame(self, why: str | None) -> None:
         self.error = f"cannot record to {self.files.path}: {why}."
-
-
-def _net(changes: list[tuple[int, Thread | None]]) -> list[tuple[int, Thread | None]]:
-    """The threads that are left after these changes."""
-    return [(slot, thread) for slot, thread in dict(changes).items() if thread]

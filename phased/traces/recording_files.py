@@ -47,11 +47,14 @@ class RecordingFiles:
         try:
             self._make_room(len(header))
         except OSError as error:
-            if not self._numbered:
-                raise PhasedError(f"cannot record to {path}: {error.strerror}.") from None
-            return  # a service runs on, and does not leave an empty file at each restart
+            if self._numbered:
+                return  # a service runs on, and does not leave an empty file at each restart
+            raise PhasedError(f"cannot record to {path}: {error.strerror}.") from None
         try:
-            self._begin()
+            self.append(b"")
+        except FileExistsError:
+            advice = "Record to another file, or remove it first."
+            raise PhasedError(f"{self.path} already exists.", advice) from None
         except OSError as error:
             self.close()
             raise PhasedError(f"cannot record to {self.path}: {error.strerror}.") from None
@@ -77,25 +80,19 @@ class RecordingFiles:
     def append(self, frame: bytes) -> None:
         """Add a whole frame, or raise OSError. Nothing is ever written after part of one."""
         self._make_room(len(frame) + (0 if self._size else len(self._header)))
-        if not self._size:
-            try:
-                self._begin()
-            except PhasedError as error:
-                raise OSError(errno.EIO, error.cause.rstrip(".")) from None
-        self._write(frame)
-
-    def close(self) -> None:
-        fd, self._fd = self._fd, None
-        if fd is not None:
-            os.close(fd)
-
-    def _begin(self) -> None:
         if self._fd is None:
             if self._numbered:
                 taken = [number for number, path in self._siblings().items() if _size(path)]
                 self.path = self._name(max(taken, default=-1) + 1)
             self._fd = _create(self.path)
-        self._write(self._header)
+        if not self._size:
+            self._write(self._fd, self._header)
+        self._write(self._fd, frame)
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, None
+        if fd is not None:
+            os.close(fd)
 
     def _make_room(self, size: int) -> None:
         if self._is_stream:
@@ -146,17 +143,16 @@ class RecordingFiles:
         first = self._first
         return first.with_name(f"{first.stem}.{number}{first.suffix}") if number else first
 
-    def _write(self, frame: bytes) -> None:
-        assert self._fd is not None
-        self._mend(self._fd)
+    def _write(self, fd: int, frame: bytes) -> None:
+        self._mend(fd)
         rest = memoryview(frame)
         try:
             while rest:
-                rest = rest[os.write(self._fd, rest) :]
+                rest = rest[os.write(fd, rest) :]
         except OSError:
             self._torn = len(rest) < len(frame)
             with suppress(OSError):
-                self._mend(self._fd)
+                self._mend(fd)
             raise
         self._size += len(frame)
 
@@ -195,13 +191,13 @@ def _create(path: Path) -> int:
             why = "it is a symbolic link. Name the file itself"
         elif path.is_fifo():
             why = "nothing reads that pipe. Start its reader first"
-        raise PhasedError(f"cannot record to {path}: {why}.") from None
+        raise OSError(error.errno, why) from None
     status = os.fstat(fd)
     if stat.S_ISREG(status.st_mode) and not status.st_size and status.st_uid == os.geteuid():
         with suppress(OSError):  # FAT has no modes
             os.fchmod(fd, 0o600)
     elif not (stat.S_ISFIFO(status.st_mode) or stat.S_ISCHR(status.st_mode)):
         os.close(fd)
-        raise PhasedError(f"{path} already exists.", "Record to another file, or remove it first.")
+        raise FileExistsError(errno.EEXIST, "it already exists")
     os.set_blocking(fd, True)
     return fd
