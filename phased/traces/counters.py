@@ -4,38 +4,25 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
-from phased.batch import Thread
 from phased.errors import PhasedError
 from phased.events import IPC_EVENTS
 from phased.traces import likwid, pcm, perflines, perfstat, sheet
 from phased.traces.files import STDIN, display_name, open_bytes, peek
 from phased.traces.frames import MAGIC, RecordingReader
 from phased.traces.text import Text
-from phased.traces.trace import Block, Trace, TraceSeries
+from phased.traces.trace import Trace, TraceSeries, without_empty
 
 _RECORD = "`perf stat -I 10 -e instructions,cycles -o FILE -- COMMAND`"
 
 
-class Stream(NamedTuple):
-    file: str
-    events: tuple[str, ...]
-    recorded: bool
-    blocks: Iterator[Block]
-    top_hz: tuple[float, ...] = ()
-
-
 def read_counters(path: str | Path, *, progress: bool = True) -> Trace:
     """The whole file, in memory. `-` is standard input."""
-    file = display_name(path)
-    with open_bytes(path, progress=progress) as stream:
-        start, stream = peek(stream, len(MAGIC), path)
-        if start == MAGIC:
-            return _join(RecordingReader(stream, file), file)
-        return _read_text(stream, file)
+    with stream_counters(path, progress=progress) as samples:
+        return samples if isinstance(samples, Trace) else _join(samples)
 
 
 def read_each(files: Sequence[str]) -> Iterator[tuple[str, Trace]]:
@@ -50,17 +37,13 @@ def read_each(files: Sequence[str]) -> Iterator[tuple[str, Trace]]:
 
 
 @contextmanager
-def stream_counters(path: str | Path) -> Iterator[Stream]:
-    """The same samples. A recording is read as its blocks are asked for, in bounded memory."""
-    file = display_name(path)
-    with open_bytes(path, progress=False) as stream:
+def stream_counters(
+    path: str | Path, *, progress: bool = False
+) -> Iterator[RecordingReader | Trace]:
+    """Either has `blocks`. A recording is read as they are asked for, in bounded memory."""
+    with open_bytes(path, progress=progress) as stream:
         start, stream = peek(stream, len(MAGIC), path)
-        if start == MAGIC:
-            recording = RecordingReader(stream, file)
-            yield Stream(file, recording.events, True, recording.blocks(), recording.top_hz)
-        else:
-            trace = _read_text(stream, file)
-            yield Stream(file, trace.events, False, iter([trace.as_block()]))
+        yield (RecordingReader if start == MAGIC else _read_text)(stream, display_name(path))
 
 
 def _read_text(stream: BinaryIO, file: str) -> Trace:
@@ -100,13 +83,12 @@ def _read_text(stream: BinaryIO, file: str) -> Trace:
     )
 
 
-def _join(recording: RecordingReader, file: str) -> Trace:
-    threads: list[Thread] = []
-    firsts: list[Thread] = []
+def _join(recording: RecordingReader) -> Trace:
+    series: list[TraceSeries] = []
     numbers = np.full(64, -1, np.int32)  # of the series in each slot
     # Growing buffers rather than lists of blocks, so that no sample is held twice.
     owner, tick_ns, end_ns, cpu, counts = (bytearray() for _ in range(5))
-    for block in recording.blocks():
+    for block in recording.blocks:
         done = 0
         for row, slot, thread in block.changes:
             owner += numbers[block.slot[done:row]].data
@@ -116,27 +98,25 @@ def _join(recording: RecordingReader, file: str) -> Trace:
             if thread is None:
                 numbers[slot] = -1
             elif numbers[slot] < 0:
-                numbers[slot] = len(threads)
-                threads.append(thread)
-                firsts.append(thread)
+                numbers[slot] = len(series)
+                series.append(TraceSeries("", thread, thread))
             else:
-                threads[numbers[slot]] = thread
-                if not firsts[numbers[slot]].program:
-                    firsts[numbers[slot]] = thread
+                first = series[numbers[slot]].first
+                first = first if first and first.program else thread
+                series[numbers[slot]] = TraceSeries("", thread, first)
         owner += numbers[block.slot[done:]].data
         tick_ns += block.tick_ns.data
         end_ns += b"" if block.end_ns is None else block.end_ns.data
         cpu += block.cpu.data
         counts += block.counts.ravel().data
 
-    owners = np.frombuffer(owner, np.int32)
-    present = np.bincount(owners, minlength=len(threads)) > 0
-    holes = recording.restarts - 1
+    series, owners = without_empty(series, np.frombuffer(owner, np.int32))
+    file, holes = recording.file, recording.restarts - 1
     return Trace(
         file,
         recording.events,
-        _name_series([(threads[i], firsts[i]) for i in np.flatnonzero(present)]),
-        (np.cumsum(present, dtype=np.int32) - 1)[owners],
+        list(_named(series)),
+        owners,
         np.frombuffer(tick_ns, np.int64),
         np.frombuffer(cpu, np.int32),
         np.frombuffer(counts).reshape(-1, len(recording.events)),
@@ -147,12 +127,9 @@ def _join(recording: RecordingReader, file: str) -> Trace:
     )
 
 
-def _name_series(threads: list[tuple[Thread, Thread]]) -> list[TraceSeries]:
+def _named(series: list[TraceSeries]) -> Iterator[TraceSeries]:
     seen: Counter[str] = Counter()
-    series = []
-    for thread, first in threads:
-        name = f"{thread.comm}-{thread.tid}"
+    for one in series:
+        name = f"{one.thread.comm}-{one.thread.tid}"
         seen[name] += 1
-        name += f"#{seen[name]}" if seen[name] > 1 else ""
-        series.append(TraceSeries(name, thread, first))
-    return series
+        yield TraceSeries(f"{name}#{seen[name]}" if seen[name] > 1 else name, one.thread, one.first)

@@ -2,8 +2,8 @@
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Annotated, BinaryIO, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ _MAX_PAYLOAD = 1 << 27
 _FRAME = struct.Struct("<III")  # payload length, its CRC-32, and the CRC-32 of those two
 _WORD = struct.Struct("<I")
 
+_Decoded = TypeVar("_Decoded")
 _Row = Annotated[int, msgspec.Meta(ge=0, le=_MAX_PAYLOAD)]
 _Slot = Annotated[int, msgspec.Meta(ge=0, lt=MAX_SLOTS)]
 _Id = Annotated[int, msgspec.Meta(ge=-1, lt=1 << 31)]
@@ -91,9 +92,10 @@ def _frame(payload: bytes) -> bytes:
 class RecordingReader:
     """Reads a recording a frame at a time. A frame that the file's end cuts short is left out."""
 
-    def __init__(self, stream: BinaryIO, name: str) -> None:
-        self._stream = stream
-        self._name = name
+    recorded = True
+
+    def __init__(self, stream: BinaryIO, file: str) -> None:
+        self._stream, self.file = stream, file
         self._live: set[int] = set()  # slots that have a series
         self._time_ns = 0
         self.restarts = 0  # every one after the first follows a stretch that was not recorded
@@ -103,27 +105,26 @@ class RecordingReader:
         if line.endswith(b"\n") and line != b"%s%d\n" % (MAGIC, VERSION):
             version = line.removeprefix(MAGIC).strip().decode(errors="replace")
             raise PhasedError(
-                f"{name} is a recording in format {version}, and this phased reads format "
+                f"{file} is a recording in format {version}, and this phased reads format "
                 f"{VERSION}. Upgrade phased."
             )
-        header = self._payload()
+        header = self._next_frame(msgspec.json.Decoder(_Preamble).decode)
         if header is None:
-            raise PhasedError(f"{name} has no samples: the recording ends inside its header.")
-        try:
-            fields = msgspec.json.decode(header, type=_Preamble)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise self._damaged(str(error)) from None
-        self.events = tuple(fields.events)
-        self.top_hz = tuple(hz or 0.0 for hz in fields.top_hz or ())
+            raise PhasedError(f"{file} has no samples: the recording ends inside its header.")
+        self.events = tuple(header.events)
+        self.top_hz = tuple(hz or 0.0 for hz in header.top_hz or ())
+        # Every row's slot has been named, and every slot that ends had a series.
+        self.blocks: Iterator[Block] = iter(lambda: self._next_frame(self._decode), None)
 
-    def blocks(self) -> Iterator[Block]:
-        """Every row's slot has been named, and every slot that ends had a series."""
-        while (payload := self._payload()) is not None:
-            try:
-                block = self._decode(payload)
-            except (ValueError, msgspec.DecodeError, RecursionError, struct.error) as error:
-                raise self._damaged(str(error)) from None
-            yield block
+    def _next_frame(self, decode: Callable[[bytes], _Decoded]) -> _Decoded | None:
+        try:
+            payload = self._payload()
+            return None if payload is None else decode(payload)
+        except (ValueError, msgspec.DecodeError, RecursionError, struct.error) as error:
+            raise PhasedError(
+                f"{self.file} is damaged in the frame at byte {self._offset} ({error}).",
+                f"What comes before is sound: keep it with `head -c {self._offset}`.",
+            ) from None
 
     def _payload(self) -> bytes | None:
         self._offset = self._next_offset
@@ -133,12 +134,12 @@ class RecordingReader:
         length, checksum, lead_checksum = _FRAME.unpack(lead)
         # Without this checksum, a damaged length would pass for a cut tail and hide all the rest.
         if zlib.crc32(lead[:8]) != lead_checksum or length > _MAX_PAYLOAD:
-            raise self._damaged("bad frame header")
+            raise ValueError("bad frame header")
         payload = self._stream.read(length)
         if len(payload) < length:
             return None
         if zlib.crc32(payload) != checksum:
-            raise self._damaged("wrong checksum")
+            raise ValueError("wrong checksum")
         self._next_offset += _FRAME.size + length
         return payload
 
@@ -160,9 +161,8 @@ class RecordingReader:
         if ((sizes < 0) | (sizes > rows)).any() or sizes.sum() != rows:
             raise ValueError("ticks and rows disagree")
         self._time_ns = int(times[-1])
-        return Block(
-            np.repeat(time_ns, sizes), slot, cpu, counts, self._changes(index, slot), end_ns
-        )
+        changes = self._changes(index, slot)
+        return Block(np.repeat(time_ns, sizes), slot, cpu, counts, changes, end_ns)
 
     def _changes(self, index: _Index, slots: np.ndarray) -> list[Change]:
         changes = []
@@ -189,9 +189,3 @@ class RecordingReader:
     def _check_named(self, slots: np.ndarray) -> None:
         if not self._live.issuperset(slots.tolist()):
             raise ValueError("a sample of no thread")
-
-    def _damaged(self, why: str) -> PhasedError:
-        return PhasedError(
-            f"{self._name} is damaged in the frame at byte {self._offset} ({why}).",
-            f"What comes before is sound: keep it with `head -c {self._offset}`.",
-        )

@@ -13,7 +13,7 @@ from phased.batch import WALL_TIME, Thread
 from phased.errors import PhasedError, printable
 from phased.traces.columns import Columns, merge, note_scopes
 from phased.traces.stencil import Column
-from phased.traces.trace import Trace, TraceSeries
+from phased.traces.trace import Trace, TraceSeries, without_empty
 
 MAX_EVENTS = 512
 _CHUNK = 1 << 18  # characters; also the limit on a line
@@ -108,12 +108,10 @@ class Roster:
         counts = np.empty((len(owners), len(events)))
         for index, event in enumerate(events):
             counts[:, index] = columns[event][rows]
-        present = np.bincount(owners, minlength=len(self.series)) > 0
         return Trace(
             self._file,
             events,
-            [series for series, kept in zip(self.series, present, strict=True) if kept],
-            (np.cumsum(present, dtype=np.int32) - 1)[owners],
+            *without_empty(self.series, owners),
             tick_ns[rows],
             np.array(self.cpus, np.int32)[owners],
             counts,

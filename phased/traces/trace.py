@@ -1,6 +1,8 @@
 """Counter samples from a file, in columns: whole as a `Trace`, or piecemeal as `Block`s."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,22 +68,30 @@ class Trace:
         for name in ("pid", "tid", "comm", "process", "cgroup", "program"):
             values = [getattr(one.thread, name) for one in self.series]
             table[name] = np.array(values, int if name.endswith("id") else object)[self.owner]
-        times = {"time": self.tick_ns / 1e9} | (
-            {} if self.end_ns is None else {"end_ns": self.end_ns}
-        )
-        counts = dict(zip(self.events, self.counts.T, strict=True))
-        return {**table, **times, "cpu": self.cpu, **counts}
+        table["time"] = self.tick_ns / 1e9
+        if self.end_ns is not None:
+            table["end_ns"] = self.end_ns
+        return table | {"cpu": self.cpu} | dict(zip(self.events, self.counts.T, strict=True))
 
     def rows_by_series(self) -> list[NDArray[np.intp]]:
         order = np.argsort(self.owner, kind="stable")
         return np.split(order, np.cumsum(np.bincount(self.owner))[:-1]) if len(order) else []
 
-    def as_block(self) -> Block:
-        """The same samples, with a slot per series."""
+    @property
+    def blocks(self) -> Iterator[Block]:
+        """The same samples as one block, with a slot per series."""
         changes = []
         for slot, rows in enumerate(self.rows_by_series()):
             changes.append(Change(int(rows[0]), slot, self.series[slot].thread))
             if self.tick_ns[rows[-1]] < self.tick_ns[-1]:
                 changes.append(Change(int(rows[-1]) + 1, slot, None))
         changes.sort(key=lambda change: change.row)
-        return Block(self.tick_ns, self.owner, self.cpu, self.counts, changes)
+        return iter([Block(self.tick_ns, self.owner, self.cpu, self.counts, changes)])
+
+
+def without_empty(
+    series: list[TraceSeries], owner: NDArray[np.int32]
+) -> tuple[list[TraceSeries], NDArray[np.int32]]:
+    """The series that own a row, and `owner` as indexes into those."""
+    present = np.bincount(owner, minlength=len(series)) > 0
+    return list(compress(series, present)), (np.cumsum(present, dtype=np.int32) - 1)[owner]
