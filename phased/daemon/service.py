@@ -185,7 +185,7 @@ class Service:
 
         for forecaster in self._sampling.forecasters:
             composer = Composer(settings.host, self._batch, forecaster)
-            self.pipeline.stages.append(partial(publish, composer.compose))
+            self.pipeline.stages.append(partial(publish, composer.compose_encoded))
         if cpus := self._sampling.cpus:
             for forecaster in self._sampling.cpu_forecasters:
                 composer = Composer(settings.host, cpus, forecaster)
