@@ -122,7 +122,7 @@ def read_sheet(text: Text, header: CsvHeader) -> Trace:
     names, roster = [name.lower() for name in header.names], Roster(text.file)
     kind = next((name for name in _KEYS if name in names), "")
     keys = [kind, "comm"] if kind in _THREAD_KEYS else [kind] * bool(kind)
-    events, notes = _count_fields(text, header, _decimal_mark(text, header))
+    events, notes = _count_fields(text, header)
     body = CsvBody(text, header, [*events.values()], [names.index(k) for k in keys if k in names])
 
     @cache
@@ -225,13 +225,11 @@ class CsvBody:
         return True
 
 
-def _count_fields(
-    text: Text, header: CsvHeader, decimal: str
-) -> tuple[dict[Spelling, int], list[str]]:
+def _count_fields(text: Text, header: CsvHeader) -> tuple[dict[Spelling, int], list[str]]:
     """The columns of counts, in which a bad cell is an error, and notes on doubtful others."""
     events: dict[Spelling, int] = {}
     notes = []
-    sample = header.sample()
+    sample, decimal = header.sample(), _decimal_mark(text, header)
     for field, event in enumerate(parse_events([name.lower() for name in header.names])):
         if event.name in _KEYS or _NOT_COUNTS.fullmatch(event.name):
             continue

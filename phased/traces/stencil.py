@@ -66,11 +66,8 @@ class Fields:
         self._places = np.array(stencil.rows).reshape(-1, 1 + 2 * len(self._groups)).T
         verdicts = self._places[0].take(shapes)
         self.matched, self.strays = (np.flatnonzero(verdicts == v) for v in (_MATCHED, _STRAY))
-        self.lines, self._starts, self._shapes = (
-            len(ends),
-            starts[self.matched],
-            shapes[self.matched],
-        )
+        self._starts, self._shapes = starts[self.matched], shapes[self.matched]
+        self.lines = len(ends)
 
     def text(self, name: str, match: int) -> str:
         starts, ends = self._span(name)
