@@ -15,7 +15,10 @@ from tools.machines.cache import CACHE, PROJECT
 COPY = PROJECT / "build/sanitized"
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow"
 TESTS = [
-    *(f"tests/{name}" for name in ("daemon", "forecast", "perf", "profiles", "publish", "sources", "traces")),
+    *(
+        f"tests/{name}"
+        for name in ("daemon", "forecast", "perf", "profiles", "publish", "sources", "traces")
+    ),
     *(f"tests/workload/test_{name}.py" for name in ("features", "hmm", "burst", "motifs")),
     "tests/e2e/test_sampling.py::test_children_are_followed_through_exec_and_strangers_are_not",
     "tests/e2e/test_faults.py::test_names_stay_text",

@@ -43,7 +43,7 @@ def _costs(text: str) -> tuple[float, ...]:
     return tuple(map(values.number(float, 0, 1e6), text.split(":")))
 
 
-Slowdown = Annotated[
+SlowdownOption = Annotated[
     float,
     typer.Option(
         metavar="PERCENT",
@@ -59,7 +59,7 @@ RunDir = Annotated[Path, typer.Option(metavar="DIR", help="Where the original li
 def run(
     settings: Settings,
     context: typer.Context,
-    slowdown: Slowdown = 10,
+    slowdown: SlowdownOption = 10,
     apply: Annotated[
         bool, typer.Option("--apply", help="Write the limits, instead of printing them.")
     ] = False,
@@ -106,7 +106,7 @@ def simulate(
         list[str],
         typer.Argument(metavar="FILE...", help="Traces as for `phased evaluate`."),
     ],
-    slowdown: Slowdown = 10,
+    slowdown: SlowdownOption = 10,
     predictors: Annotated[
         list[str] | None,
         typer.Option("--predictor", metavar="P", help="Try only this predictor; repeatable."),

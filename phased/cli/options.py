@@ -10,19 +10,19 @@ import typer
 
 from phased import settings
 
-Command = Callable[..., None]
+CommandFunction = Callable[..., None]
 _LOGIN = ("user", "password_file", "ca", "cert", "key", "client_id")
 BROKER = ("mqtt", *(f"mqtt_{name}" for name in _LOGIN), "host")
 _CONFIG_HELP = f"Read settings from this TOML file. Default: {settings.DEFAULT_CONFIG}, if present."
 
 
-def with_settings(*names: str) -> Callable[[Command], Command]:
+def with_settings(*names: str) -> Callable[[CommandFunction], CommandFunction]:
     """Give a command these settings' options, or all, and --config.
 
     Its first parameter gets the Settings or, if annotated as a Callable, a function to load them.
     """
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: CommandFunction) -> CommandFunction:
         first, *own = inspect.signature(command).parameters.values()
         added = {name: _option(name) for name in names or settings.SPECS}
         added["config"] = Annotated[Path | None, typer.Option(metavar="FILE", help=_CONFIG_HELP)]

@@ -24,7 +24,7 @@ app = typer.Typer(no_args_is_help=True, help="Teach and recognise programs.")
 _PID_SECONDS = 5.0
 
 
-class Accesses(StrEnum):
+class AccessesChoice(StrEnum):
     DATA = "data"
     INSTRUCTIONS = "instructions"
     ALL = "all"
@@ -35,17 +35,17 @@ class Radix(StrEnum):
     HEXADECIMAL = "16"
 
 
-class Features(StrEnum):
+class FeaturesChoice(StrEnum):
     LOCALITY = "locality"
     PAPER = "paper"
 
 
-class Topology(StrEnum):
+class TopologyChoice(StrEnum):
     ERGODIC = "ergodic"
     LEFT_RIGHT = "left-right"
 
 
-class Kind(StrEnum):
+class KindChoice(StrEnum):
     ERGODIC = "ergodic"
     LEFT_RIGHT = "left-right"
     DISCRETE = "discrete"
@@ -95,10 +95,11 @@ ColumnOption = Annotated[
     ),
 ]
 AccessesOption = Annotated[
-    Accesses | None, typer.Option(help="Which of a trace's references to use. [default: data]")
+    AccessesChoice | None,
+    typer.Option(help="Which of a trace's references to use. [default: data]"),
 ]
 FeaturesOption = Annotated[
-    Features | None,
+    FeaturesChoice | None,
     typer.Option(help="`paper` is the cepstra of page numbers. [default: locality]"),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -117,18 +118,20 @@ def learn(
     address_column: ColumnOption = None,
     accesses: AccessesOption = None,
     features: FeaturesOption = None,
-    model: Annotated[Topology | None, typer.Option(help="The HMM. [default: ergodic]")] = None,
+    model: Annotated[
+        TopologyChoice | None, typer.Option(help="The HMM. [default: ergodic]")
+    ] = None,
 ) -> None:
     """Teach a label from traces, a process or a command.
 
     Teaching a label again adds to it. A running daemon notices by itself. A live label covers
     the kinds of work that it was shown; one named after its program covers all that program's work.
     """
-    from phased.workload.models.store import Store
+    from phased.workload.models.store import ModelStore
     from phased.workload.offline import commands
 
     inputs = _inputs(context, files, pid, duration, radix, address_column)
-    store, options = Store(settings.models), _options(not files, accesses, features)
+    store, options = ModelStore(settings.models), _options(not files, accesses, features)
     taught, excerpts = commands.learn(store, label, inputs, options, _value(model))
     # A command's own output may be on its way to a file.
     out = sys.stderr if inputs[0].command else sys.stdout
@@ -158,13 +161,15 @@ def classify(
     as_json: Json = False,
 ) -> None:
     """Say which label fits traces, a process or a command."""
-    from phased.workload.models.store import UNKNOWN, Store
+    from phased.workload.models.store import UNKNOWN, ModelStore
     from phased.workload.offline import commands
 
     inputs = _inputs(
         context, files, pid, duration, radix, address_column, stdout=2 if as_json else None
     )
-    taught = commands.models_for(Store(settings.models), _options(not files, accesses, features))
+    taught = commands.models_for(
+        ModelStore(settings.models), _options(not files, accesses, features)
+    )
     results = []
     for one in inputs:
         decisions = commands.classify(taught, one)
@@ -187,7 +192,7 @@ def evaluate(
     address_column: ColumnOption = None,
     accesses: AccessesOption = None,
     features: FeaturesOption = None,
-    model: Annotated[Kind, typer.Option(help="The HMM.")] = Kind.ERGODIC,
+    model: Annotated[KindChoice, typer.Option(help="The HMM.")] = KindChoice.ERGODIC,
     as_json: Json = False,
 ) -> None:
     """Measure accuracy, leaving one input out at a time."""
@@ -219,9 +224,9 @@ def generate(
     """Write a synthetic trace, one hexadecimal address a line."""
     from phased.traces.addresses import write_addresses
     from phased.workload.models import synthesis
-    from phased.workload.models.store import Store
+    from phased.workload.models.store import ModelStore
 
-    store = Store(settings.models)
+    store = ModelStore(settings.models)
     blocks = synthesis.generate(store.model(label), store.excerpts(label), references, seed)
     write_addresses(out, blocks, replace=force)
 
@@ -230,9 +235,9 @@ def generate(
 @with_settings("models")
 def list_(settings: Settings, as_json: Json = False) -> None:
     """Show the taught labels."""
-    from phased.workload.models.store import Store
+    from phased.workload.models.store import ModelStore
 
-    store = Store(settings.models)
+    store = ModelStore(settings.models)
     rows, entries, faults = [["LABEL", "SOURCE", "FEATURES", "MODEL", "TAUGHT WITH"]], [], []
     for label in store.labels():
         try:
@@ -258,9 +263,9 @@ def list_(settings: Settings, as_json: Json = False) -> None:
 @with_settings("models")
 def forget(settings: Settings, label: Label) -> None:
     """Delete a label's model."""
-    from phased.workload.models.store import Store
+    from phased.workload.models.store import ModelStore
 
-    Store(settings.models).forget(label)
+    ModelStore(settings.models).forget(label)
     print(f"Forgot {label}.")
 
 
@@ -268,9 +273,9 @@ def forget(settings: Settings, label: Label) -> None:
 @with_settings("models")
 def protect(settings: Settings) -> None:
     """Let only their owner, and the service, read the models."""
-    from phased.workload.models.store import Store
+    from phased.workload.models.store import ModelStore
 
-    store = Store(settings.models)
+    store = ModelStore(settings.models)
     for label in (labels := store.labels()):
         store.protect(label)
     print(printable(f"{_count(len(labels), 'model')} in {store.directory} made private."))
@@ -302,7 +307,7 @@ def _inputs(
 
 
 def _options(
-    live: bool, accesses: Accesses | None, features: Features | None
+    live: bool, accesses: AccessesChoice | None, features: FeaturesChoice | None
 ) -> "commands.RecipeOptions":
     from phased.workload.offline.commands import RecipeOptions
 

@@ -15,7 +15,7 @@ import msgspec
 
 from phased.errors import PhasedError
 from phased.profiles import folder
-from phased.publish.drift import Behaviour, ServiceKey
+from phased.publish.drift import ServiceBaselines, ServiceKey
 from phased.publish.pacing import paced
 from phased.publish.usual import UsualRange
 
@@ -49,7 +49,7 @@ class BaselineFile:
     """Loads `services` at once. Nothing is kept from a run that lacked a pattern of `exclude`."""
 
     def __init__(
-        self, directory: Path, services: dict[ServiceKey, Behaviour], exclude: Sequence[str]
+        self, directory: Path, services: dict[ServiceKey, ServiceBaselines], exclude: Sequence[str]
     ) -> None:
         self._path, self._services, self._exclude = directory / NAME, services, list(exclude)
         self._exists = False  # as far as this daemon knows
@@ -63,7 +63,7 @@ class BaselineFile:
                 baselines = {
                     name: UsualRange(b.floor, b.levels) for name, b in one.baselines.items()
                 }
-                services[tuple(one.labels.items())] = Behaviour(baselines)
+                services[tuple(one.labels.items())] = ServiceBaselines(baselines)
         elif found:
             with contextlib.suppress(OSError):
                 self._path.unlink()

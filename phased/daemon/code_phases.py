@@ -25,7 +25,7 @@ _UNSETTLED_NS = 1_000_000_000  # this much of a stay may yet prove to be of the 
 _EXPIRY_NS = 300_000_000_000
 _DIGEST = 6  # characters, as in `phased profiles list`
 
-Key = tuple[str, str, str]  # a process's name, its program's digest, and a phase
+SeriesKey = tuple[str, str, str]  # a process's name, its program's digest, and a phase
 
 
 def profile_directory(settings: Settings) -> Path | None:
@@ -79,7 +79,7 @@ class ThreadChooser:
 
 @dataclass
 class _Stay:
-    key: Key
+    key: SeriesKey
     counted_ns: int  # up to when its time is in the sums
 
 
@@ -91,8 +91,8 @@ class CodePhases:
         self.on_change: Callable[[CodePhase], None] = lambda _: None
         self.hide_names = False
         self._stays: dict[int, _Stay] = {}  # by tid
-        self._seconds: dict[Key, float] = {}
-        self._counted_ns: dict[Key, int] = {}
+        self._seconds: dict[SeriesKey, float] = {}
+        self._counted_ns: dict[SeriesKey, int] = {}
 
     def accept(self, change: PhaseChange) -> None:
         tid, now = change.thread.tid, message(change)

@@ -19,7 +19,7 @@ import msgspec
 from paho.mqtt.client import MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
-from phased.doctor.findings import Finding, Verdict
+from phased.doctor.findings import Finding, Severity
 from phased.errors import PhasedError
 from phased.publish import messages, topics
 from phased.publish.broker import Broker
@@ -182,7 +182,7 @@ class _Probe(Link):
                 "the broker holds small messages back for longer than a forecast is good for",
                 "Turn off Nagle's algorithm there (Mosquitto: `set_tcp_nodelay true`).",
             )
-        sizes: dict[Verdict, tuple[int, str]] = {
+        sizes: dict[Severity, tuple[int, str]] = {
             "failure": (1, "one thread's forecast"),
             "warning": (max(_THREADS_A_TICK, os.cpu_count() or 1), "a busy tick"),
         }

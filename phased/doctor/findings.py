@@ -8,17 +8,17 @@ from phased.errors import PhasedError
 from phased.govern import RUN_DIR
 
 # A failure stops phased from doing what its settings ask. With a warning, it runs but does less.
-Verdict = Literal["ok", "skipped", "warning", "failure"]
+Severity = Literal["ok", "skipped", "warning", "failure"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    verdict: Verdict
+    verdict: Severity
     summary: str
     fix: str | None = None
 
     @classmethod
-    def of(cls, error: PhasedError, verdict: Verdict = "failure", fix: str = "") -> Self:
+    def of(cls, error: PhasedError, verdict: Severity = "failure", fix: str = "") -> Self:
         """`fix` stands in if the error has none."""
         return cls(verdict, error.cause.removesuffix("."), error.fix or fix or None)
 

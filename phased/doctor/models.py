@@ -7,7 +7,7 @@ from phased.doctor.findings import Finding
 from phased.errors import PhasedError
 from phased.settings import Settings
 from phased.workload.live.recognise import LIVE
-from phased.workload.models.store import Store
+from phased.workload.models.store import ModelStore
 
 _MOST_NAMED = 8
 
@@ -18,7 +18,7 @@ def models(settings: Settings) -> Iterator[Finding]:
             "skipped", "a replay is not classified" if settings.replay else "classify is off"
         )
         return
-    store = Store(settings.models)
+    store = ModelStore(settings.models)
     labels = store.labels()
     live: list[str] = []
     others: list[str] = []

@@ -10,20 +10,19 @@ from phased.profiles import folder
 
 SUFFIX = ".profile"
 _MAGIC, _VERSION = b"phased profile ", 1
-_Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
 class _Header(msgspec.Struct):
     program: str
     thread: str
     series: str
-    horizon: _Count
-    channels: _Count
+    horizon: folder.Count
+    channels: folder.Count
     process: str
     cgroup: str
-    uses: _Count
+    uses: folder.Count
     used: Annotated[float, msgspec.Meta(ge=0, lt=1e11)]
-    samples: _Count
+    samples: folder.Count
 
 
 def name_of(key: Key) -> str:

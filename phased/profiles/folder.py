@@ -9,7 +9,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -26,6 +26,7 @@ _OURS = re.compile(
 )  # no other is touched
 
 T = TypeVar("T")
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]  # a file's field
 
 
 class LaterFormat(PhasedError):

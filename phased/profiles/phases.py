@@ -10,7 +10,6 @@ from phased.profiles import folder
 
 SUFFIX = ".phases"
 _MAGIC, _VERSION = b"phased code phases ", 1
-_Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
 _Symbol = Annotated[int, Meta(ge=0, lt=1 << 31)]
 
 
@@ -25,10 +24,12 @@ class PhaseProfile(Struct):
     thread: str  # these three are of the newest thread, for `exclude`
     process: str
     cgroup: str
-    uses: _Count
+    uses: folder.Count
     used: Annotated[float, Meta(ge=0, lt=1e11)]
     states: Annotated[list[StoredState], Meta(max_length=32)]  # the longest unused first
-    histories: list[list[tuple[Annotated[int, Meta(ge=-1, le=64)], _Count]]]  # phase, length in ns
+    histories: list[
+        list[tuple[Annotated[int, Meta(ge=-1, le=64)], folder.Count]]
+    ]  # phase, length in ns
 
 
 def name_of(program: str) -> str:

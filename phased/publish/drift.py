@@ -28,7 +28,7 @@ _FEWEST_WAKEUPS = 2  # a second
 
 
 @dataclass
-class Behaviour:
+class ServiceBaselines:
     """One service's."""
 
     baselines: dict[str, UsualRange] = field(default_factory=dict)  # by metric
@@ -73,7 +73,7 @@ class Behaviour:
 class Drift:
     def __init__(self, groups: Groups, window_seconds: float, limit: int, now: float) -> None:
         """Remembers the `limit` services that were busy last."""
-        self.services: dict[ServiceKey, Behaviour] = {}  # least recently busy first
+        self.services: dict[ServiceKey, ServiceBaselines] = {}  # least recently busy first
         self.block_seconds = window_seconds / WINDOW
         self._groups, self._window, self._limit = groups, window_seconds, limit
         self._began = now  # the block
@@ -90,7 +90,7 @@ class Drift:
             cpu_ns, squares, wakeups = counts[rows].sum(axis=0).tolist()
             if cpu_ns / 1e9 < _LEAST_BUSY * seconds:
                 continue
-            self.services[key] = behaviour = self.services.pop(key, None) or Behaviour()
+            self.services[key] = behaviour = self.services.pop(key, None) or ServiceBaselines()
             behaviour.active = now
             behaviour.add_wakeups(cpu_ns / 1e9, squares / 1e18, wakeups, seconds)
             for metric, sums in zip(metrics, metric_sums, strict=True):
@@ -104,7 +104,9 @@ class Drift:
     def collect(self, now: float) -> Iterator[Family]:
         services = list(self.services.items())
 
-        def series(figure: Callable[[Behaviour, str], float]) -> Iterator[tuple[Labels, float]]:
+        def series(
+            figure: Callable[[ServiceBaselines, str], float],
+        ) -> Iterator[tuple[Labels, float]]:
             for key, behaviour in services:
                 for metric in behaviour.current(now - self._window):
                     if not math.isnan(value := figure(behaviour, metric)):
@@ -117,7 +119,7 @@ class Drift:
         yield Family(
             "phased_drift_ratio",
             "How far the recent value is outside the usual range: -0.3 is 30% below it.",
-            series(Behaviour.drift),
+            series(ServiceBaselines.drift),
         )
 
     def _members(self, active: np.ndarray) -> dict[ServiceKey, list[int]]:

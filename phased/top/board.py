@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from phased.batch import PERIOD_NS
 from phased.publish.messages import Forecasts, ThreadForecast, Workload
-from phased.top.protocol import Key, Row
+from phased.top.protocol import Row, ThreadKey
 
 HISTORY = 400  # samples a thread: twice the longest horizon
 MAX_TRACKS = 4096
@@ -25,7 +25,7 @@ _RUN, _VALUE, _FORECAST, _LOW, _HIGH, _PREDICTORS = range(6)
 class ThreadHistory:
     __slots__ = ("age", "fresh", "idle", "key", "level", "load", "newest", "ns", "rate", "samples")
 
-    def __init__(self, key: Key, newest: ThreadForecast) -> None:
+    def __init__(self, key: ThreadKey, newest: ThreadForecast) -> None:
         self.key, self.newest = key, newest
         self.samples = array("f")
         self.fresh = self.ns = 0  # samples and their CPU time, since the last sweep
@@ -35,10 +35,10 @@ class ThreadHistory:
 
 class Board:
     def __init__(self, horizon: int) -> None:
-        self.tracks: dict[Key, ThreadHistory] = {}
+        self.tracks: dict[ThreadKey, ThreadHistory] = {}
         self.missed = 0  # messages
         self._horizon = horizon
-        self._by_tid: dict[int, Key] = {}
+        self._by_tid: dict[int, ThreadKey] = {}
         self._ended_meanwhile: set[int] = set()
         self._predictors: tuple[str, ...] = ()
         self._seq: int | None = None
@@ -147,7 +147,7 @@ class Board:
             outcomes = (sums / self._horizon).astype(np.float32)
         return outcomes, made, made[:, _RUN] == last[:, _RUN]
 
-    def _admit(self, key: Key, row: ThreadForecast) -> ThreadHistory:
+    def _admit(self, key: ThreadKey, row: ThreadForecast) -> ThreadHistory:
         self.end([row.tid])  # under its last name
         if len(self.tracks) >= MAX_TRACKS:
             # Many at once, so that a storm of forks costs one sort for many.

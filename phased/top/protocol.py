@@ -8,7 +8,9 @@ from msgspec import Struct, msgpack
 
 from phased.publish.messages import CodePhase, Scale, Status, ThreadForecast, Workload
 
-Key = tuple[int, int, str]  # pid, tid and name: a message does not tell an exec from a renaming
+ThreadKey = tuple[
+    int, int, str
+]  # pid, tid and name: a message does not tell an exec from a renaming
 SORTS = ("busy", "observed", "forecast", "error", "name", "class", "tid")
 
 
@@ -19,7 +21,7 @@ class Query(Struct):
     sort: str = SORTS[0]
     reverse: bool = False
     filter: str = ""
-    thread: Key | None = None  # this one alone
+    thread: ThreadKey | None = None  # this one alone
     metric: str | None = None
     host: str | None = None
     choosing: bool = False
@@ -27,7 +29,7 @@ class Query(Struct):
 
 
 class Row(Struct):
-    key: Key
+    key: ThreadKey
     newest: ThreadForecast
     workload: Workload | None
     rate: float  # samples a second

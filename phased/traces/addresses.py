@@ -18,7 +18,6 @@ from phased.traces.addresses_layout import DATA, INSTRUCTION, AddressLayout, fin
 from phased.traces.addresses_scan import Scanner
 from phased.traces.files import display_name, open_bytes
 
-Addresses = NDArray[np.uint64]
 Accesses = Literal["data", "instructions", "all"]
 
 _KINDS = {"data": DATA, "instructions": INSTRUCTION, "all": DATA | INSTRUCTION}
@@ -31,7 +30,7 @@ def read_addresses(
     accesses: Accesses = "data",
     radix: int | None = None,
     column: int | None = None,
-) -> Iterator[Addresses]:
+) -> Iterator[NDArray[np.uint64]]:
     """The trace's addresses of one kind, in order, a block at a time.
 
     Without a `radix`, 10 or 16, or a `column`, from 1, the first block that has addresses tells.
@@ -77,7 +76,9 @@ def _not_a_reference(
     )
 
 
-def write_addresses(path: str | Path, blocks: Iterable[Addresses], replace: bool = False) -> None:
+def write_addresses(
+    path: str | Path, blocks: Iterable[NDArray[np.uint64]], replace: bool = False
+) -> None:
     """One hexadecimal address a line, gzipped if the name ends in .gz. `-` is standard output."""
     lines = map(_hexadecimal, blocks)
     if str(path) == "-":
@@ -95,7 +96,7 @@ def write_addresses(path: str | Path, blocks: Iterable[Addresses], replace: bool
         raise PhasedError(f"cannot write {path}: {error.strerror}.") from None
 
 
-def _hexadecimal(addresses: Addresses) -> bytes:
+def _hexadecimal(addresses: NDArray[np.uint64]) -> bytes:
     width = max(1, (int(addresses.max(initial=0)).bit_length() + 3) // 4)
     digits = np.frombuffer(addresses.astype(">u8").tobytes().hex().encode(), np.uint8)
     lines = np.empty((len(addresses), width + 3), np.uint8)

@@ -11,7 +11,7 @@ import numpy as np
 from phased.batch import WALL_TIME
 from phased.events import IPC_EVENTS, parse_events
 from phased.traces.stencil import Column, parse_counts
-from phased.traces.text import Roster, Text, interval_clock
+from phased.traces.text import SeriesIndex, Text, interval_clock
 from phased.traces.trace import Trace
 
 _HEADER = re.compile(r'GID([|,;\t])(?:Event|Metrics)Count\1CpuCount\1"?Total runtime \[s\](.*)')
@@ -30,7 +30,7 @@ def read_timeline(text: Text) -> Trace | None:
     cpus = [int(cpu) for cpu in re.findall(r"\d{1,6}", listed[1])] if listed else []
     rows = _rows(text, sets)
     width = int(rows[0][2]) if rows else 0
-    roster = Roster(text.file)
+    roster = SeriesIndex(text.file)
     owners = [roster.cpu(cpu) for cpu in (cpus if len(cpus) == width else range(width))]
 
     columns = {name: np.full((len(rows), width), np.nan) for names in sets for name in names}

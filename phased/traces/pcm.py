@@ -7,7 +7,7 @@ import numpy as np
 from phased.batch import PERIOD_NS
 from phased.events import IPC_EVENTS, parse_event
 from phased.traces.sheet import CsvBody, CsvHeader, split_cells
-from phased.traces.text import Roster, Text
+from phased.traces.text import SeriesIndex, Text
 from phased.traces.trace import Trace
 
 _EVENTS = {"INST": "instructions", "ACYC": "cycles", "L3MISS": "cache-misses"}  # in millions
@@ -36,7 +36,7 @@ def read_pcm(text: Text) -> Trace | None:
     chosen = next(filter(None, ([g for g in whole if g.lower().startswith(s)] for s in _LEVELS)))
     events = [name for name in _EVENTS.values() if all(name in groups[g] for g in chosen)]
 
-    roster = Roster(text.file)
+    roster = SeriesIndex(text.file)
     owners = [
         roster.cpu(int(core[1])) if core else roster.other(g) if chosen[1:] else roster.whole_file()
         for g, core in zip(chosen, map(_CORE.match, chosen), strict=True)

@@ -21,7 +21,7 @@ from phased.traces.columns import Columns
 from phased.traces.hybrid import weigh_by_running_time
 from phased.traces.perflines import JSON, SCRIPT, Grammar, find_grammar, object_a_line
 from phased.traces.stencil import LARGEST_COUNT, Column, Fields, Stencil
-from phased.traces.text import MAX_EVENTS, Roster, Text, interval_clock
+from phased.traces.text import MAX_EVENTS, SeriesIndex, Text, interval_clock
 from phased.traces.trace import Trace
 
 _NAMED = ("event", "key", "cgroup")
@@ -32,7 +32,7 @@ _ADVICE = (
 
 
 def read_perf(text: Text, grammar: Grammar) -> Trace:
-    lines, roster = _Lines(text, grammar), Roster(text.file)
+    lines, roster = _Lines(text, grammar), SeriesIndex(text.file)
     table = _Pivot(lines, partial(_series, roster, grammar))
     _check_intervals(text, grammar, lines, table)
 
@@ -166,7 +166,7 @@ class _Pivot:
         return dict(zip(self.present, table, strict=True))
 
 
-def _series(roster: Roster, grammar: Grammar, key: str, cgroup: str) -> int:
+def _series(roster: SeriesIndex, grammar: Grammar, key: str, cgroup: str) -> int:
     if grammar.form == SCRIPT:
         cpu, tid = map(int, re.findall(r"-?\d+", key))
         key = f"CPU{cpu}" if tid < 0 else f"-{tid}" if cpu < 0 else f"{tid} CPU{cpu}"

@@ -14,7 +14,7 @@ from phased.batch import PERIOD_NS
 from phased.errors import PhasedError
 from phased.events import CATALOGUE, IPC_EVENTS, Spelling, parse_events
 from phased.traces.stencil import LARGEST_COUNT, Column, parse_counts
-from phased.traces.text import MAX_EVENTS, Roster, Text
+from phased.traces.text import MAX_EVENTS, SeriesIndex, Text
 from phased.traces.trace import Trace
 
 _ADVICE = "Mend or delete that line. A count is a number of zero or more; an empty cell is a gap."
@@ -119,7 +119,7 @@ def split_cells(line: str, separator: str) -> list[str]:
 def read_sheet(text: Text, header: CsvHeader) -> Trace:
     if len(header.names) > MAX_EVENTS:
         raise PhasedError(f"{text.file} has over {MAX_EVENTS} columns.", "Keep those that matter.")
-    names, roster = [name.lower() for name in header.names], Roster(text.file)
+    names, roster = [name.lower() for name in header.names], SeriesIndex(text.file)
     kind = next((name for name in _KEYS if name in names), "")
     keys = [kind, "comm"] if kind in _THREAD_KEYS else [kind] * bool(kind)
     events, notes = _count_fields(text, header)

@@ -60,7 +60,7 @@ class Text:
         return chunk
 
 
-class Roster:
+class SeriesIndex:
     """Numbers a file's series as they turn up."""
 
     def __init__(self, file: str) -> None:

@@ -4,7 +4,7 @@ from phased.doctor.models import models
 from phased.settings import Settings
 from phased.workload.models import model
 from phased.workload.models.features import Recipe, windows
-from phased.workload.models.store import Store
+from phased.workload.models.store import ModelStore
 
 
 def teach(store, label, source):
@@ -22,7 +22,7 @@ def test_no_models_are_needed(expect, tmp_path):
 
 
 def test_each_model_is_usable_ignored_or_damaged(expect, tmp_path):
-    store = Store(tmp_path)
+    store = ModelStore(tmp_path)
     for label, source in [("good", "live"), ("traced", "all"), ("cut", "live")]:
         teach(store, label, source)
     store.path("cut").write_bytes(store.path("cut").read_bytes()[:100])

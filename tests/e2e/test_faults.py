@@ -239,7 +239,9 @@ def test_a_reused_tid_is_a_new_thread(stream, whole_machine, mode, tmp_path):
 
 
 def test_a_disk_that_fills_while_recording(daemon, busy, tmp_path):
-    running = daemon(*busy, "--record", tmp_path / "r", prefix=["prlimit", "--fsize=8000"])
+    limit = ["prlimit", "--fsize=8000"]
+    env = {"PYTHONDONTWRITEBYTECODE": "1"}  # which the limit would cut short, for every later test
+    running = daemon(*busy, "--record", tmp_path / "r", prefix=limit, env=env)
     running.scrape_until(lambda scrape: scrape.total("phased_recording_dropped_total"))
     grows(running)
     assert running.stop() == 0

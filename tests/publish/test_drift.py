@@ -9,7 +9,7 @@ import pytest
 
 from phased.daemon.baselines import NAME, BaselineFile
 from phased.profiles import folder
-from phased.publish.drift import PER_WAKEUP, Behaviour
+from phased.publish.drift import PER_WAKEUP, ServiceBaselines
 from phased.publish.usual import WINDOW, UsualRange
 
 BLOCK = 1000  # samples of 10 ms
@@ -93,20 +93,20 @@ def serve(behaviour, rng, rate, cost, regular, timers=0):
 @pytest.mark.parametrize("regular", [False, True])
 @pytest.mark.parametrize(("traffic", "timers"), [(0.3, 0), (2, 0), (5, 0), (3, 50)])
 def test_traffic_alone_is_no_change(regular, traffic, timers):
-    behaviour, rng = Behaviour(), random.Random(0)
+    behaviour, rng = ServiceBaselines(), random.Random(0)
     serve(behaviour, rng, 50, 0.003, regular, timers)
     assert max(serve(behaviour, rng, 50 * traffic, 0.003, regular, timers)) < ALERTS_AT["other"]
 
 
 @pytest.mark.parametrize("regular", [False, True])
 def test_a_request_that_costs_double_is_a_change(regular):
-    behaviour, rng = Behaviour(), random.Random(0)
+    behaviour, rng = ServiceBaselines(), random.Random(0)
     serve(behaviour, rng, 50, 0.003, regular)
     assert serve(behaviour, rng, 50, 0.006, regular)[-1] > ALERTS_AT["other"]
 
 
 def test_a_thread_that_no_longer_sleeps_keeps_no_old_verdict():
-    behaviour = Behaviour(active=0)
+    behaviour = ServiceBaselines(active=0)
     behaviour.add_wakeups(1, 1, 500, 10)
     assert behaviour.current(-1) == [PER_WAKEUP]
     behaviour.active = 200
@@ -121,7 +121,7 @@ def reopened(directory, exclude=()):
 
 @pytest.fixture
 def saved(tmp_path):
-    services = {KEY: Behaviour({"ipc": UsualRange(0.025)})}
+    services = {KEY: ServiceBaselines({"ipc": UsualRange(0.025)})}
     play(services[KEY].baselines["ipc"], 2, 3)
     BaselineFile(tmp_path, services, ["vault"]).close()
     return tmp_path / NAME

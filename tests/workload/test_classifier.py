@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from phased.workload.live.recognise import LIVE, MAX_PROGRAMS, SelfTaught, Taught
+from phased.workload.live.recognise import LIVE, MAX_PROGRAMS, LearnedModels, TaughtModels
 from phased.workload.models.classifier import Debouncer, Decision
 from phased.workload.models.features import Recipe, windows
 from phased.workload.models.model import sample, train
-from phased.workload.models.store import Store
+from phased.workload.models.store import ModelStore
 from tests.workload.support import trace
 
 
@@ -35,7 +35,7 @@ def test_one_odd_window_leaves_the_confidence_alone():
 
 
 def test_self_taught_programs_are_bounded_and_the_latest_stay():
-    own = SelfTaught()
+    own = LearnedModels()
     for n in range(2 * MAX_PROGRAMS):
         assert own.decide(f"p{n}", live_window(10 + 3 * n)).label == f"p{n}"
         assert own.decide("steady", live_window(5, seed=n)).label == "steady"
@@ -43,7 +43,7 @@ def test_self_taught_programs_are_bounded_and_the_latest_stay():
 
 
 def test_self_taught_copies_keep_their_own_names_with_less_confidence():
-    own = SelfTaught()
+    own = LearnedModels()
     assert own.decide("a", live_window(20)) == ("a", pytest.approx(1, abs=0.001))
     for seed, name in enumerate("babab", 1):
         label, confidence = own.decide(name, live_window(20, seed=seed))
@@ -52,8 +52,8 @@ def test_self_taught_copies_keep_their_own_names_with_less_confidence():
 
 
 def test_taught_models_are_followed_and_bad_ones_passed_over(tmp_path, caplog):
-    store = Store(tmp_path / "models")
-    taught = Taught(store)
+    store = ModelStore(tmp_path / "models")
+    taught = TaughtModels(store)
     assert not taught.refresh()
 
     def teach(label, recipe, stream):

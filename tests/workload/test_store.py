@@ -15,12 +15,12 @@ from phased.workload.models.classifier import classify
 from phased.workload.models.features import Recipe, windows
 from phased.workload.models.footprint import Footprint
 from phased.workload.models.model import joined, sample, teach, train
-from phased.workload.models.store import Store, check_label, default_directory
+from phased.workload.models.store import ModelStore, check_label, default_directory
 from phased.workload.models.synthesis import generate
 from phased.workload.models.vocabulary import vocabulary
 from tests.workload.support import code_samples, trace, write
 
-RELEASED = Store(Path(__file__).parent / "models")  # written by releases; never rewrite
+RELEASED = ModelStore(Path(__file__).parent / "models")  # written by releases; never rewrite
 
 
 def save(store, label):
@@ -68,7 +68,7 @@ def test_released_and_new_models_work_side_by_side(phased, tmp_path):
     "label", ["../up", "/etc/x", ".", "..", ".partial", "a%2Fb", "é 雪", "%" * 80]
 )
 def test_a_label_is_text_and_never_a_path(tmp_path, label):
-    store = Store(tmp_path / "inner" / "models")
+    store = ModelStore(tmp_path / "inner" / "models")
     check_label(label)
     save(store, label)
     assert [path.parent for path in tmp_path.rglob("*") if path.is_file()] == [store.directory]
@@ -84,7 +84,7 @@ def test_some_text_is_no_label(tmp_path, label):
     with pytest.raises(PhasedError, match="cannot be a label"):
         check_label(label)
     with pytest.raises(PhasedError, match="no model named"):
-        Store(tmp_path).forget(label)
+        ModelStore(tmp_path).forget(label)
 
 
 def test_the_default_directory(monkeypatch):
@@ -105,7 +105,7 @@ def test_models_are_private_in_folders_that_the_service_may_enter(
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     monkeypatch.setattr("phased.workload.models.store._service_group", lambda: 0)
     cleanup.callback(os.umask, os.umask(umask))
-    save(store := Store(tmp_path / "state" / "models"), "a")
+    save(store := ModelStore(tmp_path / "state" / "models"), "a")
     modes = [stat.S_IMODE(path.stat().st_mode) for path in sorted(tmp_path.rglob("*"))]
     assert modes == [0o755, 0o755, 0o600]
     store.path("a").chmod(0o644)
@@ -125,13 +125,13 @@ def test_models_are_private_in_folders_that_the_service_may_enter(
 def test_damage_is_named(tmp_path, damage, message):
     (tmp_path / "a.model").write_bytes(damage(RELEASED.path("live").read_bytes()))
     with pytest.raises(PhasedError, match=f"a.model .*{message}"):
-        Store(tmp_path).model("a")
+        ModelStore(tmp_path).model("a")
 
 
 def test_a_pipe_in_the_directory_does_not_hang_a_reader(tmp_path):
     os.mkfifo(tmp_path / "a.model")
     with pytest.raises(PhasedError, match="is not a workload model"):
-        Store(tmp_path).model("a")
+        ModelStore(tmp_path).model("a")
 
 
 @pytest.mark.filterwarnings("error")

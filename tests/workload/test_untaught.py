@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from phased.workload.live.baseline import Baseline
+from phased.workload.live.baseline import UsualWork
 from phased.workload.live.pools import Pool
 from phased.workload.live.reasons import Reasons
 from phased.workload.models.classifier import Decision
@@ -13,7 +13,7 @@ from tests.workload.support import code_samples
 
 def judged(kinds, period=10):
     """`?` for each window that is strange. Each letter is a kind of work."""
-    baseline, shown = Baseline(), ""
+    baseline, shown = UsualWork(), ""
     for n, kind in enumerate(kinds):
         window = code_samples(range(20 * ord(kind), 20 * ord(kind) + 20), 1, seed=n)
         shown += kind if baseline.judge(window, now=n * period) >= 0 else "?"

@@ -18,7 +18,7 @@ import pytest
 
 from phased.daemon.supervisor import Supervisor
 from phased.workload.live import processes, watcher
-from phased.workload.models.store import Store
+from phased.workload.models.store import ModelStore
 from tests.workload.support import BASH_LOOP, PERL_LOOP, start
 from tools.machines import wait_for
 
@@ -252,7 +252,7 @@ def test_an_untaught_service_whose_work_changes_becomes_unknown(tmp_path, cleanu
     )
     service = start(cleanup, ["perl", "-e", script])
     poller = cleanup.enter_context(select.epoll())
-    worker = watcher.Watcher(Store(tmp_path), poller)
+    worker = watcher.Watcher(ModelStore(tmp_path), poller)
 
     def labels():
         while True:

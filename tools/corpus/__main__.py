@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from phased.traces.addresses import Accesses, read_addresses
-from phased.workload.models.features import Addresses, Features, Recipe, Source
+from phased.workload.models.features import Addresses, Features, Recipe, ReferenceSource
 from phased.workload.models.synthesis import relocated
-from phased.workload.offline.evaluation import Kind
+from phased.workload.offline.evaluation import ModelKind
 from tools.corpus import build, measures
 from tools.corpus.measures import Streams, described, per_program
 from tools.corpus.programs import ALL, FRESH, KINDS, MAIN, OTHERS, Run, runs
 from tools.machines import Unavailable
 
 # What the paper reports on SPEC CPU2000, per program and per trace.
-PAPER: dict[tuple[Features, Kind], tuple[str, str]] = {
+PAPER: dict[tuple[Features, ModelKind], tuple[str, str]] = {
     ("paper", "ergodic"): ("76", "82"),
     ("paper", "left-right"): ("", "65"),
     ("paper", "discrete"): ("65", ""),
@@ -60,7 +60,9 @@ def models(folder: Path) -> None:
             )
 
 
-def _groups(streams: Streams, source: Source, groups: Mapping[str, Collection[str]]) -> None:
+def _groups(
+    streams: Streams, source: ReferenceSource, groups: Mapping[str, Collection[str]]
+) -> None:
     """Each group competes with those before it, and the last also among its own."""
     recipe = Recipe.of(source)
     folds, taught = measures.taught_folds(described(streams, recipe), recipe), []

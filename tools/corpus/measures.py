@@ -8,12 +8,12 @@ import numpy as np
 
 from phased.workload.models import synthesis
 from phased.workload.models.classifier import classify, weigh
-from phased.workload.models.features import Addresses, Recipe, Windows, windows
+from phased.workload.models.features import Addresses, FeatureWindows, Recipe, windows
 from phased.workload.models.model import Excerpt, Model, bounded, joined, sample, teach
 from phased.workload.models.quantise import Frames
 from phased.workload.offline import evaluation
 from phased.workload.offline.commands import votes
-from phased.workload.offline.evaluation import Corpus, Kind
+from phased.workload.offline.evaluation import Corpus, ModelKind
 
 Streams = Mapping[str, Sequence[Addresses]]  # the inputs of each program
 CACHE_PAGES = [2, 4, 8, 16, 32, 64, 128, 256]
@@ -24,7 +24,7 @@ def described(streams: Streams, recipe: Recipe) -> Corpus:
 
 
 def per_program(
-    corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic", tested: Corpus | None = None
+    corpus: Corpus, recipe: Recipe, kind: ModelKind = "ergodic", tested: Corpus | None = None
 ) -> float:
     """Windows given to their program, by models that never saw their input.
 
@@ -38,7 +38,7 @@ def per_program(
     return float(np.mean(right))
 
 
-def per_trace(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> float:
+def per_trace(corpus: Corpus, recipe: Recipe, kind: ModelKind = "ergodic") -> float:
     """With a model for each input, trained on its first half: windows of the second given to it."""
     halves = [_halves(one) for inputs in corpus.values() for one in inputs]
     score = evaluation.fit_all(([first] for first, _ in halves), recipe, kind)
@@ -139,11 +139,11 @@ def miss_ratios(addresses: Addresses) -> Frames:
     return 100 * misses / len(addresses)
 
 
-def _labels(models: Mapping[str, Model], windows: Windows) -> Mapping[str | None, float]:
+def _labels(models: Mapping[str, Model], windows: FeatureWindows) -> Mapping[str | None, float]:
     """The percentage of the windows that get each label."""
     return defaultdict(float, votes(classify(models, windows)))
 
 
 def _halves(excerpt: Excerpt) -> list[Excerpt]:
     frames, addresses = (np.array_split(array, 2) for array in excerpt.windows)
-    return [Excerpt(half, half.addresses.size) for half in map(Windows, frames, addresses)]
+    return [Excerpt(half, half.addresses.size) for half in map(FeatureWindows, frames, addresses)]

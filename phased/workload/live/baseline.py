@@ -12,7 +12,7 @@ _CONFIRMATIONS = 2  # familiar windows in a row, for each kind of work seen, tha
 _NOVEL_SECONDS = 300.0  # for which other work is strange, before it too counts as usual
 
 
-class Baseline:
+class UsualWork:
     """While it is young, whatever it sees is usual. `now` is monotonic, in seconds."""
 
     def __init__(self) -> None:

@@ -10,12 +10,12 @@ from typing import TypeVar
 import numpy as np
 
 from phased.errors import PhasedError, printable
-from phased.workload.live.baseline import Baseline
+from phased.workload.live.baseline import UsualWork
 from phased.workload.models.classifier import Decision, classify, probability
-from phased.workload.models.features import Addresses, Recipe, Windows, windows
+from phased.workload.models.features import Addresses, FeatureWindows, Recipe, windows
 from phased.workload.models.model import Model, train
 from phased.workload.models.quantise import Frames
-from phased.workload.models.store import MAX_LABELS, Store
+from phased.workload.models.store import MAX_LABELS, ModelStore
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +29,10 @@ _WINDOWS = 16  # kept for each program
 _SURE = 0.99  # the confidence from which a program has nothing to learn from a window
 
 
-class Taught:
+class TaughtModels:
     """The store's live models, kept up to date."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ModelStore) -> None:
         self.models: dict[str, Model] = {}
         self._store = store
         self._stamp: object = None
@@ -69,14 +69,14 @@ class Taught:
             return stamp, None
 
 
-class SelfTaught:
+class LearnedModels:
     """A model for each of the latest programs, under its executable's name."""
 
     def __init__(self) -> None:
         self.models: dict[str, Model] = {}
         self._windows: dict[str, deque[Frames]] = {}  # least recently seen first
 
-    def decide(self, program: str, window: Windows) -> Decision:
+    def decide(self, program: str, window: FeatureWindows) -> Decision:
         """Classifies the window, after learning from it if its own program would not win."""
         taught = recalled(self._windows, program, partial(deque, maxlen=_WINDOWS), MAX_PROGRAMS)
         self.models = {name: self.models[name] for name in self._windows if name in self.models}
@@ -94,9 +94,9 @@ class SelfTaught:
 class Recogniser:
     """Uses the taught models or, while there are none, its own."""
 
-    def __init__(self, store: Store) -> None:
-        self._taught, self._self_taught = Taught(store), SelfTaught()
-        self._baselines: dict[tuple[str, int], Baseline] = {}  # by program and command
+    def __init__(self, store: ModelStore) -> None:
+        self._taught, self._self_taught = TaughtModels(store), LearnedModels()
+        self._baselines: dict[tuple[str, int], UsualWork] = {}  # by program and command
 
     @property
     def is_taught(self) -> bool:
@@ -116,7 +116,7 @@ class Recogniser:
             return classify(alike, next(windows([addresses], recipe)))[0]
         window, log_odds = next(windows([addresses], LIVE)), np.inf
         if command is not None:
-            baseline = recalled(self._baselines, (program, command), Baseline, _BASELINES)
+            baseline = recalled(self._baselines, (program, command), UsualWork, _BASELINES)
             if (log_odds := baseline.judge(window.addresses, now)) < 0:
                 return Decision(None, probability(-log_odds))
         label, confidence = self._self_taught.decide(program, window)

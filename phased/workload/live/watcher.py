@@ -19,7 +19,7 @@ from phased.workload.live.recognise import LIVE, MAX_PROGRAMS, Recogniser, recal
 from phased.workload.live.threads import Threads
 from phased.workload.models.classifier import Debouncer, Decision
 from phased.workload.models.features import Addresses
-from phased.workload.models.store import Store
+from phased.workload.models.store import ModelStore
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class _Process:
 
 
 class Watcher:
-    def __init__(self, store: Store, poller: select.epoll) -> None:
+    def __init__(self, store: ModelStore, poller: select.epoll) -> None:
         self._poller = poller
         self._recogniser = Recogniser(store)
         self._processes: dict[int, _Process] = {}  # least recently busy first

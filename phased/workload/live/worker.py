@@ -17,7 +17,7 @@ from phased import logs
 from phased.perf import privileges
 from phased.workload.live.protocol import Follow
 from phased.workload.live.watcher import Watcher
-from phased.workload.models.store import Store
+from phased.workload.models.store import ModelStore
 
 if TYPE_CHECKING:
     from phased.workload.phases.follower import PhaseFollower
@@ -31,7 +31,9 @@ _decode = msgspec.json.Decoder(list[int] | Follow).decode
 class Worker:
     """Answers on one descriptor what is asked on the other, until that is closed."""
 
-    def __init__(self, store: Store, poller: select.epoll, requests: int, answers: int) -> None:
+    def __init__(
+        self, store: ModelStore, poller: select.epoll, requests: int, answers: int
+    ) -> None:
         poller.register(requests, select.EPOLLIN)
         self._poller, self._requests, self._answers = poller, requests, answers
         self._watcher = Watcher(store, poller)
@@ -91,7 +93,7 @@ def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.nice(_NICENESS)
     logs.start()
-    store = Store(*map(Path, sys.argv[1:]))
+    store = ModelStore(*map(Path, sys.argv[1:]))
     Worker(store, select.epoll(), sys.stdin.fileno(), sys.stdout.fileno()).serve()
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phased.workload.models.features import Windows
+from phased.workload.models.features import FeatureWindows
 from phased.workload.models.hmm import Reals
 from phased.workload.models.model import Model, hyperparameters
 from phased.workload.models.vocabulary import compare
@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
 
 
 def classify(
-    models: Mapping[str, Model], windows: Windows, expected: str | None = None
+    models: Mapping[str, Model], windows: FeatureWindows, expected: str | None = None
 ) -> list[Decision]:
     """The likeliest model for each window, among those that do not find it strange.
 
@@ -56,7 +56,7 @@ def classify(
     return decisions
 
 
-def weigh(models: Sequence[Model], windows: Windows) -> Evidence:
+def weigh(models: Sequence[Model], windows: FeatureWindows) -> Evidence:
     """The HMMs' likelihoods, checked against footprints (live) or vocabularies (traces)."""
     temperature = hyperparameters(models[0].recipe).temperature
     scores = np.array([model.scores(windows.frames) for model in models])

@@ -14,7 +14,9 @@ from phased.workload.models.quantise import Frames
 from phased.workload.models.reuse import PAGE_SHIFT, Reuse, tally
 
 Addresses = NDArray[np.uint64]
-Source = Literal["data", "instructions", "all", "live"]  # references in a trace, or samples
+ReferenceSource = Literal[
+    "data", "instructions", "all", "live"
+]  # references in a trace, or samples
 Features = Literal["locality", "paper"]
 
 FRAME = 120  # references
@@ -43,12 +45,12 @@ _LIVE_LOCALITY_WEIGHT = 0.3  # samples 1 ms apart say less about reuse than a fu
 class Recipe(msgspec.Struct, frozen=True):
     """What a model was made from. It applies to nothing else."""
 
-    source: Source
+    source: ReferenceSource
     features: Features = "locality"
     rate: int = 0  # samples a second; 0 for a full trace
 
     @classmethod
-    def of(cls, source: Source, features: Features = "locality") -> "Recipe":
+    def of(cls, source: ReferenceSource, features: Features = "locality") -> "Recipe":
         return cls(source, features, LIVE_RATE if source == "live" else 0)
 
     @property
@@ -77,12 +79,12 @@ class Recipe(msgspec.Struct, frozen=True):
         return f"{origin} with the {self.features} features"
 
 
-class Windows(NamedTuple):
+class FeatureWindows(NamedTuple):
     frames: Frames  # window, frame, feature
     addresses: Addresses  # window, frame, reference
 
 
-def windows(stream: Iterable[Addresses], recipe: Recipe) -> Iterator[Windows]:
+def windows(stream: Iterable[Addresses], recipe: Recipe) -> Iterator[FeatureWindows]:
     """One window at a time, as the stream fills it. What is left at its end is dropped."""
     reuse, rest, size = Reuse(), np.empty(0, np.uint64), recipe.references
     for block in stream:
@@ -91,7 +93,9 @@ def windows(stream: Iterable[Addresses], recipe: Recipe) -> Iterator[Windows]:
             window, rest = rest[:size], rest[size:]
             if recipe.source == "live":
                 reuse = Reuse()  # the worker samples one window at a time, with no history
-            yield Windows(_describe(window, recipe, reuse)[None], window.reshape(1, -1, FRAME))
+            yield FeatureWindows(
+                _describe(window, recipe, reuse)[None], window.reshape(1, -1, FRAME)
+            )
 
 
 def _describe(addresses: Addresses, recipe: Recipe, reuse: Reuse) -> Frames:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phased.workload.models.features import Recipe, Windows
+from phased.workload.models.features import FeatureWindows, Recipe
 from phased.workload.models.footprint import Footprint
 from phased.workload.models.hmm import Gaussians, Hmm, Reals, Topology, fit_continuous
 from phased.workload.models.motifs import Motifs
@@ -42,7 +42,7 @@ def hyperparameters(recipe: Recipe) -> Hyperparameters:
 class Excerpt:
     """An even sample of the windows of one input."""
 
-    windows: Windows
+    windows: FeatureWindows
     references: int  # in the whole input
 
     def thinned(self, limit: int) -> "Excerpt":
@@ -51,7 +51,7 @@ class Excerpt:
             return self
         kept = ((np.arange(limit) + 0.5) * count / limit).astype(int)
         return Excerpt(
-            Windows(self.windows.frames[kept], self.windows.addresses[kept]), self.references
+            FeatureWindows(self.windows.frames[kept], self.windows.addresses[kept]), self.references
         )
 
 
@@ -103,21 +103,21 @@ def frames_of(excerpts: Sequence[Excerpt]) -> Frames:
     return np.concatenate([excerpt.windows.frames for excerpt in excerpts])
 
 
-def sample(stream: Iterable[Windows]) -> Excerpt:
+def sample(stream: Iterable[FeatureWindows]) -> Excerpt:
     """Evenly spaced windows from a stream of one or more, in bounded memory."""
-    kept: list[Windows] = []
+    kept: list[FeatureWindows] = []
     seen, step = 0, 1
     for frames, addresses in stream:
         if seen % step == 0:
-            kept.append(Windows(frames, addresses.copy()))  # not a view of a whole block
+            kept.append(FeatureWindows(frames, addresses.copy()))  # not a view of a whole block
         seen += 1
         if len(kept) == 2 * MAX_WINDOWS:
             kept, step = kept[::2], 2 * step
     return Excerpt(joined(kept), seen * kept[0].addresses.size).thinned(MAX_WINDOWS)
 
 
-def joined(parts: Iterable[Windows]) -> Windows:
-    return Windows(*map(np.concatenate, zip(*parts, strict=True)))
+def joined(parts: Iterable[FeatureWindows]) -> FeatureWindows:
+    return FeatureWindows(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def bounded(excerpts: Sequence[Excerpt]) -> list[Excerpt]:

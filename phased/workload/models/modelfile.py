@@ -13,7 +13,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from phased.workload.models.features import FRAME, Recipe, Windows
+from phased.workload.models.features import FRAME, FeatureWindows, Recipe
 from phased.workload.models.footprint import Footprint
 from phased.workload.models.hmm import Gaussians, Hmm
 from phased.workload.models.model import MAX_INPUTS, MAX_WINDOWS, Excerpt, Model
@@ -133,7 +133,7 @@ def _excerpt(stored: _StoredExcerpt, recipe: Recipe) -> Excerpt:
     size = 8 * stored.windows * recipe.references
     inflated = zlib.decompressobj().decompress(stored.addresses, size)
     addresses = np.frombuffer(inflated, "<u8").reshape(*shape, FRAME)
-    return Excerpt(Windows(frames.astype(np.float64), addresses), stored.references)
+    return Excerpt(FeatureWindows(frames.astype(np.float64), addresses), stored.references)
 
 
 def _body(data: bytes) -> _Body:

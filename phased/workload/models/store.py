@@ -63,7 +63,7 @@ def _service_group() -> int:
     return 0
 
 
-class Store:
+class ModelStore:
     def __init__(self, directory: Path | None = None) -> None:
         self.directory = directory or default_directory()
 

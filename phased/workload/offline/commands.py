@@ -14,7 +14,14 @@ from phased.traces.addresses import read_addresses
 from phased.traces.files import display_name
 from phased.workload.models import classifier
 from phased.workload.models.classifier import Decision
-from phased.workload.models.features import Addresses, Features, Recipe, Source, Windows, windows
+from phased.workload.models.features import (
+    Addresses,
+    Features,
+    FeatureWindows,
+    Recipe,
+    ReferenceSource,
+    windows,
+)
 from phased.workload.models.hmm import Topology
 from phased.workload.models.model import (
     Excerpt,
@@ -25,7 +32,7 @@ from phased.workload.models.model import (
     teach,
     with_vocabulary,
 )
-from phased.workload.models.store import MAX_LABELS, Store, check_label
+from phased.workload.models.store import MAX_LABELS, ModelStore, check_label
 from phased.workload.offline import follow
 
 _BATCH = 32  # windows scored in one call
@@ -50,7 +57,7 @@ class Input:
             return display_name(self.file)
         return self.command[0] if self.command else f"process {self.pid}"
 
-    def windows(self, recipe: Recipe) -> Iterator[Windows]:
+    def windows(self, recipe: Recipe) -> Iterator[FeatureWindows]:
         """At least one, or PhasedError."""
         count = 0
 
@@ -72,7 +79,7 @@ class Input:
         pattern = re.compile(rf".*/{re.escape(program)}-?[\d.]*")
         return any(map(pattern.fullmatch, self.executables))
 
-    def _addresses(self, source: Source) -> Iterator[Addresses]:
+    def _addresses(self, source: ReferenceSource) -> Iterator[Addresses]:
         if self.file is not None:
             assert source != "live"
             return read_addresses(self.file, source, self.radix, self.column)
@@ -99,7 +106,7 @@ class RecipeOptions(NamedTuple):
     """What the user said about the recipe. The rest follows the stored models."""
 
     live: bool
-    accesses: Source | None = None
+    accesses: ReferenceSource | None = None
     features: Features | None = None
 
     def allows(self, recipe: Recipe) -> bool:
@@ -116,7 +123,7 @@ class RecipeOptions(NamedTuple):
 
 
 def learn(
-    store: Store,
+    store: ModelStore,
     label: str,
     inputs: Sequence[Input],
     options: RecipeOptions,
@@ -144,7 +151,7 @@ def learn(
     return model, excerpts
 
 
-def _recipe_for(store: Store, label: str, options: RecipeOptions) -> Recipe:
+def _recipe_for(store: ModelStore, label: str, options: RecipeOptions) -> Recipe:
     """The label's own; else one whose likelihoods compare with those of the other models."""
     labels = store.labels()
     if label in labels:
@@ -170,7 +177,7 @@ def _recipe_for(store: Store, label: str, options: RecipeOptions) -> Recipe:
     return recipe
 
 
-def models_for(store: Store, options: RecipeOptions) -> dict[str, Model]:
+def models_for(store: ModelStore, options: RecipeOptions) -> dict[str, Model]:
     """The stored models that apply, all of one recipe."""
     stored = {label: store.model(label) for label in store.labels()}
     if not stored:

@@ -6,14 +6,14 @@ from typing import Literal
 import numpy as np
 
 from phased.workload.models.classifier import weigh
-from phased.workload.models.features import Recipe, Windows
+from phased.workload.models.features import FeatureWindows, Recipe
 from phased.workload.models.hmm import Reals, fit_discrete
 from phased.workload.models.model import Excerpt, bounded, frames_of, train, with_vocabulary
 from phased.workload.models.quantise import kmeans
 
-Kind = Literal["ergodic", "left-right", "discrete"]
+ModelKind = Literal["ergodic", "left-right", "discrete"]
 Corpus = Mapping[str, Sequence[Excerpt]]  # the inputs of each label
-Scorer = Callable[[Windows], Reals]  # gives scores by label and window
+Scorer = Callable[[FeatureWindows], Reals]  # gives scores by label and window
 Confusion = dict[str, dict[str, float]]  # the percentage of each label's windows given each label
 
 _CODEWORDS = 64
@@ -32,7 +32,7 @@ def folds(corpus: Corpus) -> Iterator[tuple[Corpus, dict[str, Excerpt]]]:
         )
 
 
-def fit_all(training: Iterable[Sequence[Excerpt]], recipe: Recipe, kind: Kind) -> Scorer:
+def fit_all(training: Iterable[Sequence[Excerpt]], recipe: Recipe, kind: ModelKind) -> Scorer:
     """From the inputs of each label."""
     labels = list(training)
     if kind != "discrete":
@@ -52,7 +52,7 @@ def shares(scores: Reals) -> Reals:
     return np.asarray(100 * np.bincount(scores.argmax(0), minlength=labels) / windows)
 
 
-def confusion(corpus: Corpus, recipe: Recipe, kind: Kind = "ergodic") -> Confusion:
+def confusion(corpus: Corpus, recipe: Recipe, kind: ModelKind = "ergodic") -> Confusion:
     """Every label needs two inputs or more, and they count equally, whatever their length."""
     rows = {label: np.zeros(len(corpus)) for label in corpus}
     for training, left_out in folds(corpus):

@@ -27,7 +27,7 @@ from phased.workload.live import processes
 from phased.workload.live.sampling import SampleRing, open_timer
 from phased.workload.models.features import Addresses, Recipe
 
-Key = TypeVar("Key")
+PoolKey = TypeVar("PoolKey")
 Owner = tuple[int, str]  # a pid, and its executable
 
 _DRAIN = 0.02  # seconds; a child that lives no longer may be gone before its code is located
@@ -139,7 +139,9 @@ def _by_process(
     yield from pooled.values()
 
 
-def _whole_windows(unfinished: dict[Key, Addresses], key: Key, piece: Addresses) -> Addresses:
+def _whole_windows(
+    unfinished: dict[PoolKey, Addresses], key: PoolKey, piece: Addresses
+) -> Addresses:
     """Add to the key's samples, and take out as many windows as they fill."""
     own = np.concatenate([unfinished.pop(key, piece[:0]), piece])
     whole, unfinished[key] = np.split(own, [len(own) - len(own) % Recipe.of("live").references])
