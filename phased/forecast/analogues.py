@@ -89,18 +89,22 @@ class Analogues:
         scores: cython.pointer[PathScores] = cython.address(self._scores)
         value: cython.float = self._recent[self._length - 1]
         step: cython.int
-        for step in range(self._width):
-            self._row(_POOLED)[step] = self._row(_LONGEST)[step] = self._row(_LAST)[step] = value
-            self._row(_LEVEL)[step] = scores[0].level
+        expert: cython.int
+        for expert in range(PATH_EXPERTS):
+            row: cython.p_float = self._row(expert)
+            level: cython.float = scores[0].level if expert == _LEVEL else value
+            for step in range(self._width):
+                row[step] = level
         if self.findings.count:
             self._consult(path, history, hints)
         _combine(scores, self._row(0), self._width, _HANDICAP * hints[0].handicap)
         consensus: cython.p_float = self._row(_CONSENSUS)
+        trust = cython.declare(Future)
+        for step in range(self._width):
+            proof: cython.float = scores[0].gain[step] / (sqrtf(scores[0].squares[step]) + _TINY)
+            trust[step] = min(max(proof - _PROOF, 0), 1)
         for step in range(self._length):
-            trust: cython.float = scores[0].gain[step] / (sqrtf(scores[0].squares[step]) + _TINY)
-            path.values[step] += min(max(trust - _PROOF, 0), 1) * (
-                consensus[step] - path.values[step]
-            )
+            path.values[step] += trust[step] * (consensus[step] - path.values[step])
 
     def follow(self, path: Path, follower: Follower, trust: cython.double) -> cython.void:
         """Draw the path toward what came next in an earlier run, which also votes."""
@@ -177,8 +181,9 @@ def _median(
     for k in range(count):
         total += weights[k]
     for k in range(count):
+        share: cython.float = weights[k] / total
         for step in range(width):
-            moment[step] += weights[k] / total * futures[k][step]
+            moment[step] += share * futures[k][step]
     for step in range(width):
         median[step], softness[step] = moment[step], _SOFTNESS * losses[step] + _TINY
     for _ in range(_ROUNDS):

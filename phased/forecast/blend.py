@@ -279,9 +279,9 @@ class Blend(Predictor):
         for step in range(self.ahead):
             largest = max(largest, values[step])
         unit: cython.double = _digits(largest)
-        for step in range(self.ahead):
+        for step in range(self.ahead if largest * unit < 10 * _DIGITS else 0):
             if values[step] != value:
-                values[step] = max(floor(values[step] * unit + 0.5) / unit, 0.0)
+                values[step] = cython.cast(cython.int, max(values[step], 0.0) * unit + 0.5) / unit
         if self.horizon == 1:
             values[0] = self.forecast
 

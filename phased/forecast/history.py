@@ -21,7 +21,7 @@ from cython.cimports.phased.forecast.layout import (
     prefetch,
     prefetch_all,
 )
-from cython.cimports.phased.forecast.records import pack_errors, store_record, take_record
+from cython.cimports.phased.forecast.records import pack_errors, store_records, take_records
 from cython.cimports.phased.forecast.search import find_neighbours
 
 _MOST_CODE = cython.declare(cython.int, 16383)  # so that any difference of two fits
@@ -151,13 +151,12 @@ class History:
         """The oldest `wrapped` samples are stored first."""
         newer: cython.int = self.size - wrapped
         stored = cython.declare(StoredRecords)
-        lag: cython.int
-        for lag in range(0 if archive.loading else self.size):
-            store_record(self._records + (self._head + lag), stored + lag)
+        if not archive.loading:
+            store_records(self._records + self._head, stored, self.size)
         archive.move(stored + newer, wrapped * cython.sizeof(stored[0]))
         archive.move(stored, newer * cython.sizeof(stored[0]))
-        for lag in range(self.size if archive.loading else 0):
-            take_record(stored + lag, self._records + (self._head + lag))
+        if archive.loading:
+            take_records(stored, self._records + self._head, self.size)
         i: cython.int
         for i in range(self._signals):
             archive.move(self._signal(i) + newer, 2 * wrapped)

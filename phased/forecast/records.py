@@ -1,3 +1,5 @@
+# GCC would unroll the loops over eight experts before it saw that each is one vector.
+# distutils: extra_compile_args = --param=max-completely-peel-times=4
 """The eight experts' errors on one sample, in 32 bits.
 
 The top byte has the largest, in quarter octaves from 2**-40. Below it, three bits for each expert
@@ -6,17 +8,21 @@ say how many octaves smaller its own was. A stored record has a byte of quarter 
 
 import cython
 from cython.cimports.libc.math import log2f
+from cython.cimports.libc.string import memcpy
 from cython.cimports.phased.forecast.layout import (
     DROP_BITS,
     EXPERTS,
     LEAST_ERROR_OCTAVE,
     MOST_DROP,
     TOP_SHIFT,
+    Keys,
     PastSample,
     StoredRecord,
+    Vectorised,
 )
 
 _SCALE = cython.declare(cython.float, 2.0**-LEAST_ERROR_OCTAVE)
+_EVERY_BYTE = cython.declare(cython.ulonglong, 0x0101010101010101)
 _HALF_OCTAVE = cython.declare(cython.float, 2**-0.5)
 
 
@@ -36,25 +42,54 @@ def pack_errors(errors: cython.p_float) -> cython.uint:
     return packed
 
 
-def store_record(
-    record: cython.pointer[PastSample], stored: cython.pointer[StoredRecord]
+def store_records(
+    records: cython.pointer[PastSample], stored: cython.pointer[StoredRecord], count: cython.int
 ) -> cython.void:
-    packed: cython.uint = record[0].errors
-    stored[0].outcome = record[0].outcome
-    i: cython.int
-    for i in range(EXPERTS):
-        stored[0].errors[i] = (packed >> TOP_SHIFT) - 4 * (packed >> DROP_BITS * i & MOST_DROP)
+    _store(records, stored, count)
 
 
-def take_record(
-    stored: cython.pointer[StoredRecord], record: cython.pointer[PastSample]
+def take_records(
+    stored: cython.pointer[StoredRecord], records: cython.pointer[PastSample], count: cython.int
 ) -> cython.void:
-    top: cython.uint = 0
+    _take(stored, records, count)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _store(
+    records: cython.pointer[PastSample], stored: cython.pointer[StoredRecord], count: cython.int
+) -> Vectorised:
+    lag: cython.int
     i: cython.int
-    for i in range(EXPERTS):
-        top = max(top, stored[0].errors[i])
-    packed: cython.uint = top << TOP_SHIFT
-    most: cython.uint = min(MOST_DROP, top // 4)
-    for i in range(EXPERTS):
-        packed += min((top - stored[0].errors[i] + 2) // 4, most) << DROP_BITS * i
-    record[0].outcome, record[0].errors = stored[0].outcome, packed
+    for lag in range(count):
+        packed: cython.uint = records[lag].errors
+        drops: cython.ulonglong = 0
+        for i in range(EXPERTS):
+            drops |= cython.cast(cython.ulonglong, packed >> DROP_BITS * i & MOST_DROP) << 8 * i
+        quarters: cython.ulonglong = (packed >> TOP_SHIFT) * _EVERY_BYTE - 4 * drops
+        stored[lag].outcome = records[lag].outcome
+        memcpy(stored[lag].errors, cython.address(quarters), EXPERTS)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _take(
+    stored: cython.pointer[StoredRecord], records: cython.pointer[PastSample], count: cython.int
+) -> Vectorised:
+    quarters = cython.declare(Keys)
+    lag: cython.int
+    i: cython.int
+    for lag in range(count):
+        whole: cython.ulonglong = 0
+        memcpy(cython.address(whole), stored[lag].errors, EXPERTS)
+        low: cython.uint = whole
+        high: cython.uint = whole >> 32
+        top: cython.int = 0
+        for i in range(EXPERTS):
+            quarters[i] = (low if i < 4 else high) >> 8 * (i & 3) & 0xFF
+            top = max(top, quarters[i])
+        packed: cython.uint = cython.cast(cython.uint, top) << TOP_SHIFT
+        most: cython.int = min(MOST_DROP, top >> 2)
+        for i in range(EXPERTS):
+            packed += min((top - quarters[i] + 2) >> 2, most) << DROP_BITS * i
+        records[lag].outcome, records[lag].errors = stored[lag].outcome, packed
