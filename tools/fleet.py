@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 
 from phased.batch import PERIOD_NS
+from phased.config.settings import Settings
 from phased.forecast import PREDICTORS
 from phased.publish.broker import Broker
 from phased.publish.messages import (
@@ -19,7 +20,6 @@ from phased.publish.messages import (
     Workload,
 )
 from phased.publish.mqtt import Publisher
-from phased.settings import Settings
 
 
 def tick(host: str, seq: int, threads: int, metric: str = "ipc") -> Forecasts:

@@ -102,8 +102,8 @@ def evaluate(
     if earlier and not priors.sharing:
         raise PhasedError("--earlier needs profiles.", "Leave out --profiles off.")
     if folder:
-        from phased import logs
         from phased.profiles.store import Store
+        from phased.system import logs
 
         logs.start()
         priors.stored = Profiles(chosen.profile_limit)

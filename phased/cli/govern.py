@@ -6,12 +6,12 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from phased import values
 from phased.cli.options import BROKER, with_settings
+from phased.config import values
+from phased.config.settings import Settings
 from phased.errors import PhasedError, printable
 from phased.govern import LISTEN, RUN_DIR
 from phased.publish.client_id import beside_daemon
-from phased.settings import Settings
 
 T = TypeVar("T")
 app = typer.Typer(no_args_is_help=True, help="Lower CPU frequencies where threads wait for memory.")
@@ -93,8 +93,8 @@ def run(
 @app.command()
 def restore(run_dir: RunDir = RUN_DIR) -> None:
     """Put back the limits that a killed controller left capped."""
-    from phased import logs
     from phased.govern import saved
+    from phased.system import logs
 
     logs.start()
     saved.restore(run_dir)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from phased import settings
+from phased.config import settings
 
 CommandFunction = Callable[..., None]
 _LOGIN = ("user", "password_file", "ca", "cert", "key", "client_id")

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from phased.cli.options import with_settings
+from phased.config.settings import Settings
 from phased.errors import PhasedError, printable
-from phased.settings import Settings
 
 
 @with_settings("pid", "duration", "metric", "profiles")
@@ -37,8 +37,8 @@ def phases(
 
     import msgspec
 
-    from phased import logs
     from phased.perf.command import Command
+    from phased.system import logs
     from phased.timeline import report, table
     from phased.timeline.recorder import PhaseRecorder
     from phased.timeline.symbols import CodeFiles

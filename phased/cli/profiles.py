@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from phased.cli.options import with_settings
+from phased.config.settings import Settings
 from phased.errors import PhasedError, printable
-from phased.settings import Settings
 
 if TYPE_CHECKING:
     from phased.batch import Thread

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from phased.cli.options import with_settings
-from phased.settings import Settings
+from phased.config.settings import Settings
 
 
 @with_settings()

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from phased.cli.options import BROKER, with_settings
+from phased.config.settings import Settings
 from phased.errors import PhasedError
 from phased.publish.client_id import beside_daemon
-from phased.settings import Settings
 
 _TARGETS = ("pid", "cgroup", "replay")
 # These shape the forecasts, so over MQTT they are the daemon's to set.

@@ -11,8 +11,8 @@ import typer
 from typer.core import TyperCommand
 
 from phased.cli.options import with_settings
+from phased.config.settings import Settings
 from phased.errors import PhasedError, printable
-from phased.settings import Settings
 
 if TYPE_CHECKING:
     from phased.workload.models.features import Recipe

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Self, TypeGuard
 
-from phased import settings
 from phased.client.subscription import Subscription
 from phased.client.table import Disconnected, Event, ForecastTable, Rejected
+from phased.config import settings
 from phased.errors import PhasedError
 from phased.publish.broker import Broker
 from phased.publish.messages import CpuForecast, CpuForecasts, Forecasts, Status, ThreadForecast

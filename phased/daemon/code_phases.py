@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from phased.batch import BUSY_NS, CPU_TIME, Batch
+from phased.config.settings import Settings
 from phased.errors import PhasedError
 from phased.profiles import folder
 from phased.publish.exposition import Family
 from phased.publish.labels import HIDDEN, OTHER, label
 from phased.publish.messages import VERSION, CodePhase, CodePhaseForecast
-from phased.settings import Settings
 from phased.workload.live.protocol import PhaseChange, Target
 
 MAX_FOLLOWED = 16  # threads

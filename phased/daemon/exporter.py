@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Iterator
 
+from phased.config.settings import Settings
 from phased.daemon.sampling import Sampling
 from phased.publish import tally
 from phased.publish.drift import Drift
@@ -13,7 +14,6 @@ from phased.publish.neighbours import Neighbours
 from phased.publish.pacing import paced
 from phased.publish.pods import Pods
 from phased.publish.series import ForecastSeries, cpu_series
-from phased.settings import Settings
 
 _REVIEW_SECONDS = 5  # at most
 

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterator
 
+from phased.config.settings import Settings
 from phased.publish.exposition import Family, single
-from phased.settings import Settings
 from phased.sources.base import Source
 from phased.traces.recording import Recorder
 

@@ -8,19 +8,19 @@ from pathlib import Path
 
 from phased import __version__
 from phased.batch import CLOCKS, PERIOD_NS, READY_TIME, Batch
+from phased.config.settings import Settings
 from phased.errors import PhasedError
-from phased.events import IPC_EVENTS, STALL_CYCLES
 from phased.forecast.bins import BINS
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import Metric, parse_metric
 from phased.forecast.profiles import Profiles
 from phased.forecast.registry import PREDICTORS
 from phased.perf import probe
+from phased.perf.events import IPC_EVENTS, STALL_CYCLES
 from phased.perf.group import Counters, allow_most_descriptors
 from phased.perf.pmu import counts_stalls, miss_event
 from phased.perf.procfs import Proc
 from phased.publish.messages import MAX_METRICS, VERSION, Scale, Status
-from phased.settings import Settings
 from phased.sources import switch_cost
 from phased.sources.base import Source
 from phased.sources.cgroup_ids import CgroupIds

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from phased import logs
+from phased.config.settings import Settings
 from phased.daemon import console, health
 from phased.daemon.baselines import BaselineFile
 from phased.daemon.exporter import Exporter
@@ -21,7 +21,6 @@ from phased.daemon.sampling import Sampling, open_sampling
 from phased.daemon.supervisor import Supervisor
 from phased.errors import PhasedError
 from phased.forecast.profiles import Profiles
-from phased.notify import Notifier
 from phased.perf import privileges
 from phased.perf.command import Command
 from phased.perf.procfs import Proc
@@ -31,9 +30,10 @@ from phased.publish import http
 from phased.publish.compose import Composer
 from phased.publish.exposition import Collector, Family, Page, single
 from phased.publish.messages import CpuForecasts, Forecasts, Workload
-from phased.settings import Settings
-from phased.signals import on_termination
 from phased.sources.names import Names
+from phased.system import logs
+from phased.system.notify import Notifier
+from phased.system.signals import on_termination
 
 if TYPE_CHECKING:
     from phased.publish.mqtt import Publisher

@@ -13,10 +13,10 @@ from typing import Protocol
 
 import msgspec
 
+from phased.config.settings import Settings
 from phased.daemon.code_phases import CodePhases, profile_directory
 from phased.perf.procfs import Proc
 from phased.publish.messages import VERSION, Unclassified, Workload
-from phased.settings import Settings
 from phased.sources.base import Source
 from phased.workload.live.protocol import MAX_BUSIEST, Follow, PhaseChange, Target, Verdict
 

@@ -19,6 +19,7 @@ import msgspec
 from paho.mqtt.client import MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
+from phased.config.settings import Settings
 from phased.doctor.findings import Finding, Severity
 from phased.errors import PhasedError
 from phased.publish import messages, topics
@@ -27,7 +28,6 @@ from phased.publish.client_id import beside_daemon
 from phased.publish.faults import HungUpError, RefusedError
 from phased.publish.link import Link
 from phased.publish.session import Session, Will
-from phased.settings import Settings
 
 _PATIENCE_SECONDS = 3.0
 _ECHO_SECONDS = 1.0  # after the acknowledgement, by when the broker has passed a message on

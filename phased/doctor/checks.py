@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from phased import settings as configuration
+from phased.config.settings import Settings
 from phased.daemon.sampling import choose_counters
 from phased.doctor import kernel, switches
 from phased.doctor.broker import broker
@@ -17,7 +18,6 @@ from phased.doctor.port import is_taken, port
 from phased.errors import PhasedError
 from phased.perf import probe
 from phased.perf.group import Counters
-from phased.settings import Settings
 
 NamedFindings = Iterator[tuple[str, Finding]]  # with the name of its check
 

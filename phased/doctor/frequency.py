@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 
-from phased import cpufreq
 from phased.doctor.findings import Finding, Roots
 from phased.govern import saved
+from phased.system import cpufreq
 
 
 def frequency(roots: Roots) -> Iterator[Finding]:

@@ -8,16 +8,16 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from phased.config.settings import Settings
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import open_sampling
 from phased.doctor.findings import Finding, Roots
 from phased.errors import PhasedError
-from phased.events import IPC_EVENTS
 from phased.perf import probe
+from phased.perf.events import IPC_EVENTS
 from phased.perf.group import Counters
 from phased.perf.pmu import miss_event, parse_cpus, under_hypervisor
 from phased.perf.procfs import Proc
-from phased.settings import Settings
 from phased.sources.per_cpu import LOCKED_PER_CPU, descriptors_per_cpu
 from phased.sources.per_thread import LOCKED_PER_THREAD, SPARE_DESCRIPTORS, descriptors_per_thread
 

@@ -3,9 +3,9 @@
 import stat
 from collections.abc import Iterator
 
+from phased.config.settings import Settings
 from phased.doctor.findings import Finding
 from phased.errors import PhasedError
-from phased.settings import Settings
 from phased.workload.live.recognise import LIVE
 from phased.workload.models.store import ModelStore
 

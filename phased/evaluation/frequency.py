@@ -16,11 +16,11 @@ from phased.evaluation.machine import SPEEDS, Work
 from phased.evaluation.parallel import Advance, Job, run_jobs
 from phased.evaluation.scoring import Values
 from phased.evaluation.truths import TRUTHS, Program, Truth, programs
+from phased.forecast.loading import load_class
 from phased.forecast.metrics import MISS_CYCLES, STALL_CEILING
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
 from phased.govern.measuring import Measuring
 from phased.govern.policy import FixedCost, Policy
-from phased.plugins import load_class
 from phased.traces.counters import read_each
 from phased.traces.files import display_name
 

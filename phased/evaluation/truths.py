@@ -9,8 +9,8 @@ from phased.batch import CPU_TIME, PERIOD_NS
 from phased.errors import PhasedError
 from phased.evaluation.machine import Work
 from phased.evaluation.scoring import Values, values_of
-from phased.events import IPC_EVENTS
 from phased.forecast.metrics import MISS_CYCLES, STALL_CEILING, parse_metric
+from phased.perf.events import IPC_EVENTS
 from phased.traces.trace import Trace
 
 _BEST_IPC = 95  # the percentile that stands for no stall, in a trace without misses

@@ -16,11 +16,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from phased.batch import BUSY_NS, CPU_TIME, Batch
 from phased.errors import PhasedError
-from phased.events import STALL_CYCLES, canonical
 from phased.forecast.arrays import doubles
 from phased.forecast.metrics import METRICS, STALL_CEILING, Metric, parse_metric, side_channels
 from phased.forecast.profiles import Key
 from phased.forecast.registry import DEFAULT_PREDICTOR, PREDICTORS, lookup
+from phased.perf.events import STALL_CYCLES, canonical
 
 DEFAULT_BUDGET = 128 * 2**20
 

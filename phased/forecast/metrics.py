@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from phased.batch import CLOCKS, CPU_TIME, READY_TIME, WALL_TIME
 from phased.errors import PhasedError, printable
-from phased.events import CATALOGUE, IPC_EVENTS, MISS_EVENTS, STALL_CYCLES, canonical, is_part
+from phased.perf.events import CATALOGUE, IPC_EVENTS, MISS_EVENTS, STALL_CYCLES, canonical, is_part
 
 _EVENT = re.compile(r"[^/]+(/[^/]+/\w*)?")  # a name may hold slashes, as cpu/event=0x3c/u does
 

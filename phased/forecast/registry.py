@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from phased.errors import PhasedError, printable
-from phased.plugins import load_class
+from phased.forecast.loading import load_class
 
 if TYPE_CHECKING:
     from phased.forecast.predictor import Predictor

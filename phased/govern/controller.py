@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from phased import cpufreq, logs
 from phased.client import Client, Disconnected, Ended, Event, Forecasts, Rejected, Status
+from phased.config.settings import Settings
 from phased.errors import PhasedError
 from phased.forecast import DEFAULT_PREDICTOR, PREDICTORS
 from phased.govern import LISTEN, RUN_DIR, rescue
@@ -25,12 +25,12 @@ from phased.govern.measuring import Measuring
 from phased.govern.policy import FixedCost, Policy
 from phased.govern.protect import ProtectedProcesses
 from phased.govern.saved import locked
-from phased.notify import Notifier
 from phased.publish import http
 from phased.publish.broker import Broker
 from phased.publish.exposition import Page
-from phased.settings import Settings
-from phased.signals import on_termination
+from phased.system import cpufreq, logs
+from phased.system.notify import Notifier
+from phased.system.signals import on_termination
 
 log = logging.getLogger(__name__)
 

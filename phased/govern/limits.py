@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from phased import cpufreq
 from phased.errors import PhasedError
 from phased.govern.governor import Cap, Domain
 from phased.govern.inotify import WriteWatcher
 from phased.govern.policy import at_least
 from phased.govern.saved import SavedLimits, still_capped
+from phased.system import cpufreq
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from phased import cpufreq, logs
 from phased.errors import PhasedError
 from phased.govern import RUN_DIR
+from phased.system import cpufreq, logs
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from phased.errors import PhasedError
-from phased.events import ARM_MISSES, CATALOGUE, STALL_CYCLES, ZEN_MISSES, Kind, parse_event
 from phased.perf import abi
+from phased.perf.events import ARM_MISSES, CATALOGUE, STALL_CYCLES, ZEN_MISSES, Kind, parse_event
 
 SYSFS = Path("/sys")
 _DEVICES = "bus/event_source/devices"

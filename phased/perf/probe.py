@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from phased.errors import PhasedError
-from phased.events import CATALOGUE, IPC_EVENTS, Kind
 from phased.perf import abi, pmu
+from phased.perf.events import CATALOGUE, IPC_EVENTS, Kind
 from phased.perf.group import Counters, explain_limit, open_owned, software
 from phased.perf.meter import MAX_EVENTS
 from phased.perf.privileges import paranoia

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from phased.events import CATALOGUE, IPC_EVENTS
+from phased.perf.events import CATALOGUE, IPC_EVENTS
 from phased.perf.group import Counters, Group, open_group
 from phased.perf.pmu import CoreType
 from phased.perf.provoke import provoke

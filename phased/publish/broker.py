@@ -9,9 +9,9 @@ from urllib.parse import unquote, urlsplit
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
+from phased.config.settings import Settings
 from phased.errors import PhasedError
 from phased.publish import client_id, tls
-from phased.settings import Settings
 
 KEEPALIVE_SECONDS = 10
 _LONGEST_PASSWORD = 65535  # bytes

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from phased.settings import Settings
+from phased.config.settings import Settings
 
 
 def generate() -> str:

@@ -10,8 +10,8 @@ from cython.cimports.phased.publish.writer import Writer
 from msgspec import Raw, json
 
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
-from phased.events import STALL_CYCLES, canonical
 from phased.forecast.forecaster import Forecaster
+from phased.perf.events import STALL_CYCLES, canonical
 from phased.publish.messages import (
     MAX_ENDED,
     VERSION,

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from phased import cgroups
 from phased.batch import Thread
 from phased.publish.labels import HIDDEN, label
 from phased.publish.pods import Pods
+from phased.system import cgroups
 
 _NAMING = ("comm", "thread", "program", "digest", "class")  # those that tell what a process is
 _DIGEST_DIGITS = 6  # enough to tell programs apart, and too few to give away an inline script

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phased.batch import CPU_TIME, Batch
+from phased.config.settings import Settings
 from phased.forecast.bins import bin_of
 from phased.forecast.forecaster import Forecaster
 from phased.publish import tally
 from phased.publish.exposition import Family, Histogram, Labels, single
 from phased.publish.grouping import BY_THREAD, Grouping
 from phased.publish.groups import OTHER, Groups
-from phased.settings import Settings
 
 Series = Iterator[tuple[Labels, float]]
 

@@ -11,7 +11,6 @@ import cython
 from cython.cimports.phased.perf.clock import monotonic_ns, time_ns
 from cython.cimports.phased.sources.windows import Windows
 
-from phased import cpufreq
 from phased.batch import PERIOD_NS
 from phased.errors import PhasedError
 from phased.perf import probe
@@ -19,6 +18,7 @@ from phased.perf.group import Counters
 from phased.sources.base import Losses, Source
 from phased.sources.cpu_grid import CpuGrid
 from phased.sources.names import Names
+from phased.system import cpufreq
 
 log = logging.getLogger(__name__)
 

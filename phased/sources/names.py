@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from phased.batch import Thread
-from phased.patterns import CGROUP_FIELDS, NAME_FIELDS, Pattern, is_cut
 from phased.perf.procfs import Proc
 from phased.perf.programs import identify as identify_program
 from phased.sources.cgroup_ids import CgroupIds
+from phased.system.patterns import CGROUP_FIELDS, NAME_FIELDS, Pattern, is_cut
 
 UNKNOWN = "unknown"  # a thread that was gone before it could be asked its name
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from phased.batch import PERIOD_NS
+from phased.config.settings import Settings
 from phased.daemon.code_phases import ThreadChooser, profile_directory
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import Sampling, open_sampling
 from phased.perf.command import Command
-from phased.settings import Settings
-from phased.signals import on_termination
+from phased.system.signals import on_termination
 from phased.timeline.symbols import CodeFiles
 from phased.workload.live.protocol import PhaseChange, Target
 from phased.workload.phases.follower import PhaseFollower

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from phased.config.settings import Settings
 from phased.errors import PhasedError
 from phased.perf import privileges
 from phased.perf.command import Command
-from phased.settings import Settings
 from phased.top.feed import Feed
 from phased.top.protocol import Channel, Failure, Query
 

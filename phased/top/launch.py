@@ -11,9 +11,9 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
+from phased.config.settings import Settings
 from phased.errors import PhasedError, printable
 from phased.perf import privileges
-from phased.settings import Settings
 from phased.top.protocol import Channel, Failure, Frame, Query, State
 
 _TAIL_BYTES = 8192

@@ -7,13 +7,13 @@ import math
 import time
 from functools import partial
 
+from phased.config.settings import Settings
 from phased.daemon.pipeline import Pipeline
 from phased.daemon.sampling import open_sampling
 from phased.daemon.supervisor import Supervisor
 from phased.errors import PhasedError
 from phased.perf.command import Command
 from phased.publish.compose import Composer
-from phased.settings import Settings
 from phased.top.feed import Feed
 from phased.top.protocol import State
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from phased.events import IPC_EVENTS, Spelling
+from phased.perf.events import IPC_EVENTS, Spelling
 from phased.traces.stencil import Column
 
 Columns = dict[Spelling, Column]

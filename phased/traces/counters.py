@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from phased.errors import PhasedError
-from phased.events import IPC_EVENTS
+from phased.perf.events import IPC_EVENTS
 from phased.traces import likwid, pcm, perflines, perfstat, sheet
 from phased.traces.files import STDIN, display_name, open_bytes, peek
 from phased.traces.frames import MAGIC, RecordingReader

@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from phased.batch import WALL_TIME
-from phased.events import IPC_EVENTS, parse_events
+from phased.perf.events import IPC_EVENTS, parse_events
 from phased.traces.stencil import Column, parse_counts
 from phased.traces.text import SeriesIndex, Text, interval_clock
 from phased.traces.trace import Trace

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from phased.batch import PERIOD_NS
-from phased.events import IPC_EVENTS, parse_event
+from phased.perf.events import IPC_EVENTS, parse_event
 from phased.traces.sheet import CsvBody, CsvHeader, split_cells
 from phased.traces.text import SeriesIndex, Text
 from phased.traces.trace import Trace

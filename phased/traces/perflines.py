@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from phased.events import MODIFIERS
+from phased.perf.events import MODIFIERS
 from phased.traces.stencil import GAP, count_pattern
 
 JSON, SCRIPT = "json", "script"

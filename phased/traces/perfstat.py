@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from phased.batch import CPU_TIME, WALL_TIME
 from phased.errors import PhasedError
-from phased.events import IPC_EVENTS, Spelling, parse_event, parse_events
+from phased.perf.events import IPC_EVENTS, Spelling, parse_event, parse_events
 from phased.traces.columns import Columns
 from phased.traces.hybrid import weigh_by_running_time
 from phased.traces.perflines import JSON, SCRIPT, Grammar, find_grammar, object_a_line

@@ -12,7 +12,7 @@ import numpy as np
 
 from phased.batch import PERIOD_NS
 from phased.errors import PhasedError
-from phased.events import CATALOGUE, IPC_EVENTS, Spelling, parse_events
+from phased.perf.events import CATALOGUE, IPC_EVENTS, Spelling, parse_events
 from phased.traces.stencil import LARGEST_COUNT, Column, parse_counts
 from phased.traces.text import MAX_EVENTS, SeriesIndex, Text
 from phased.traces.trace import Trace

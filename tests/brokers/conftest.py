@@ -3,9 +3,9 @@ import logging
 
 import pytest
 
+from phased.config.settings import Settings
 from phased.doctor.broker import broker
 from phased.publish.broker import Broker
-from phased.settings import Settings
 from phased.top.protocol import Query
 from phased.top.remote import Remote
 from tools.machines.cpufreq import Controller, Policy

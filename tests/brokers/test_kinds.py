@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 
 from phased.client import Client
+from phased.config.settings import Settings
 from phased.publish.messages import CodePhase, Unclassified, Workload
-from phased.settings import Settings
 from tools.fleet import publishing, tick
 from tools.machines import Mosquitto, Nats, RabbitMQ
 

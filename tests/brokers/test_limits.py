@@ -11,12 +11,12 @@ import msgspec
 import pytest
 
 from phased.client import Client, CodePhase
+from phased.config.settings import Settings
 from phased.publish import packing
 from phased.publish.broker import Broker
 from phased.publish.messages import CpuForecast, CpuForecasts, Workload
 from phased.publish.outbox import Outbox, Packet, RateLimit
 from phased.publish.terms import Terms
-from phased.settings import Settings
 from tools.fleet import publishing, tick
 from tools.machines import Mosquitto
 

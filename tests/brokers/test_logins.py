@@ -11,12 +11,12 @@ import pytest
 
 from phased.client import Client, Rejected
 from phased.client.table import ForecastTable
+from phased.config.settings import Settings
 from phased.errors import PhasedError
 from phased.publish import faults
 from phased.publish.broker import Broker
 from phased.publish.link import negotiate
 from phased.publish.terms import Terms
-from phased.settings import Settings
 from tools.fleet import publishing, tick
 from tools.machines import Nats
 from tools.machines.certificates import Authority

@@ -10,7 +10,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from phased import settings
+from phased.config import settings
 from tools import dashboard
 from tools.machines.cache import PROJECT
 

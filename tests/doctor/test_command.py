@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from phased import settings
+from phased.config import settings
 from phased.doctor import checks
 from phased.doctor.findings import Roots
 from phased.errors import PhasedError

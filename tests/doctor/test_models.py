@@ -1,7 +1,7 @@
 import numpy as np
 
+from phased.config.settings import Settings
 from phased.doctor.models import models
-from phased.settings import Settings
 from phased.workload.models import model
 from phased.workload.models.features import Recipe, windows
 from phased.workload.models.store import ModelStore

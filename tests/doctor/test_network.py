@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
+from phased.config.settings import Settings
 from phased.doctor import broker, port
-from phased.settings import Settings
 from tools.machines import free_port
 
 HOST = "127.0.0.1"

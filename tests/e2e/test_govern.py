@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from phased.config.settings import Settings
 from phased.evaluation.machine import Work
 from phased.govern import controller as govern
 from phased.govern.limits import Limits
 from phased.publish.broker import Broker
-from phased.settings import Settings
 from tools.machines.cpufreq import Controller, Policy
 from tools.machines.server import wait_for
 from tools.machines.simulated import Core, Feed
@@ -304,7 +304,7 @@ def test_utilization_is_refused(rig):
 
 
 def test_a_replay_does_not_cap_real_cpus(rig, caplog, capsys, monkeypatch):
-    monkeypatch.setattr("phased.cpufreq.is_real", lambda _: True)
+    monkeypatch.setattr("phased.system.cpufreq.is_real", lambda _: True)
 
     async def serve():
         limits = Limits(rig.sysfs, None, time.monotonic())

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from phased import cpufreq
 from phased.errors import PhasedError
 from phased.govern.governor import Cap
 from phased.govern.limits import REVIEW, SETTLE, Limits
 from phased.govern.policy import choose
 from phased.govern.saved import SavedLimits, locked, restore
+from phased.system import cpufreq
 from tools.machines.cpufreq import Policy
 
 TOP = 3_000_000

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from phased.batch import CPU_TIME, WALL_TIME, Batch, Thread
+from phased.config.settings import Settings
 from phased.daemon import health
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import METRICS, parse_metric
@@ -17,7 +18,6 @@ from phased.publish.grouping import grouping
 from phased.publish.messages import Workload
 from phased.publish.pods import Pods
 from phased.publish.series import ForecastSeries
-from phased.settings import Settings
 from tools.machines import Scrape
 
 

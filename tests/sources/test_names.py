@@ -1,10 +1,10 @@
 import pytest
 
-from phased import cgroups
 from phased.batch import Thread
 from phased.perf.procfs import Proc
 from phased.sources.names import Names
 from phased.sources.targets import Targets
+from phased.system import cgroups
 
 ID = "0123456789ab" + "c" * 52
 

@@ -18,11 +18,11 @@ from multiprocessing.synchronize import Event
 import numpy as np
 
 from phased.client import Client, Forecasts
+from phased.config.settings import Settings
 from phased.publish.broker import Broker
 from phased.publish.link import negotiate
 from phased.publish.packing import encode
 from phased.publish.topics import forecast_topic
-from phased.settings import Settings
 from tools.bench.figure import Figure
 from tools.bench.processes import cpu_seconds
 from tools.fleet import publishing, tick

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
+from phased.config.settings import Settings
 from phased.daemon.exporter import Exporter
 from phased.daemon.sampling import Sampling
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import parse_metric
 from phased.publish.exposition import Page
-from phased.settings import Settings
 from phased.sources.base import Source
 from tools.bench.figure import Figure
 from tools.bench.processes import cpu_percent, pss_mb

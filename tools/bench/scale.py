@@ -12,21 +12,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from phased.batch import PERIOD_NS
+from phased.config.settings import Settings
 from phased.daemon.sampling import Sampling
 from phased.daemon.service import Service
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import parse_metric
-from phased.notify import Notifier
 from phased.perf.group import Counters
 from phased.perf.meter import Meter
 from phased.perf.ring import Ring
 from phased.publish.exposition import Page
 from phased.publish.grouping import BY_COMM
 from phased.publish.series import ForecastSeries
-from phased.settings import Settings
 from phased.sources.cpu_decoder import Cpu, CpuDecoder
 from phased.sources.live import LiveSource
 from phased.sources.names import Names
+from phased.system.notify import Notifier
 from tools import rings
 from tools.bench.figure import Figure
 from tools.bench.processes import pss_mb

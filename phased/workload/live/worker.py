@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from phased import logs
 from phased.perf import privileges
+from phased.system import logs
 from phased.workload.live.protocol import Follow
 from phased.workload.live.watcher import Watcher
 from phased.workload.models.store import ModelStore

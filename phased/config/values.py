@@ -11,7 +11,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from phased.forecast import registry
-from phased.patterns import Pattern
+from phased.system.patterns import Pattern
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Self
 
-from phased import cgroups
 from phased.batch import Thread
+from phased.system import cgroups
 
 NAME_FIELDS, CGROUP_FIELDS = ("comm", "thread"), ("unit", "container", "cgroup")
 _FIELDS = (*NAME_FIELDS, *CGROUP_FIELDS)

@@ -3,10 +3,10 @@ import random
 import pytest
 
 from phased.batch import Thread
-from phased.patterns import Pattern
 from phased.perf.procfs import Proc, decode_name
 from phased.sources.cgroup_ids import CgroupIds
 from phased.sources.names import Names
+from phased.system.patterns import Pattern
 from tests.sources.test_names import ID, process
 
 

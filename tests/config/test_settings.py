@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from phased.config.settings import SPECS, load
 from phased.errors import PhasedError
-from phased.settings import SPECS, load
 
 
 @pytest.fixture
@@ -21,7 +21,9 @@ def config(tmp_path):
 
 
 def test_the_default_file_may_be_absent_but_not_unreadable(monkeypatch, tmp_path):
-    monkeypatch.setattr("phased.settings.DEFAULT_CONFIG", default := tmp_path / "phased.toml")
+    monkeypatch.setattr(
+        "phased.config.settings.DEFAULT_CONFIG", default := tmp_path / "phased.toml"
+    )
     assert load({}, None, {}).exclude == ()
     default.mkdir()  # which not even root can read
     with pytest.raises(PhasedError, match=r"cannot read .*\n.*--config /dev/null"):

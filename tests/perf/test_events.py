@@ -1,8 +1,8 @@
 import pytest
 
-from phased.events import CATALOGUE, Kind, canonical, parse_event
 from phased.forecast.bins import bin_of
 from phased.forecast.metrics import parse_metric
+from phased.perf.events import CATALOGUE, Kind, canonical, parse_event
 from phased.perf.pmu import CoreType, encode
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from phased import values
+from phased.config import values
 from phased.errors import PhasedError
 from phased.forecast import DEFAULT_PREDICTOR, MAX_AHEAD, MAX_HORIZON, PREDICTORS
 

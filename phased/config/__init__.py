@@ -1,0 +1,1 @@
+"""Every setting, and the parsers of their values."""

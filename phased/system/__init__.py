@@ -1,0 +1,1 @@
+"""What a Linux daemon deals with beside perf: cgroups, cpufreq, signals, logs and systemd."""
