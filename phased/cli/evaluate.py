@@ -76,7 +76,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score the predictors on recorded counters."""
-    from phased import settings as daemon_settings
+    from phased.config import settings as daemon_settings
     from phased.errors import PhasedError, printable
     from phased.evaluation.priors import Priors
     from phased.evaluation.report import check_output, evaluate_files, longest, write_forecasts

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from phased import settings as configuration
+from phased.config import settings as configuration
 from phased.config.settings import Settings
 from phased.daemon.sampling import choose_counters
 from phased.doctor import kernel, switches
