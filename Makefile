@@ -15,11 +15,11 @@ run: build
 	$(BIN)/phased run $(ARGS)
 
 # A file at a time on each core, because a file's tests share a guest; then those that need the
-# machine to themselves. Status 5 means that ARGS chose none of a kind.
+# machine to themselves. Status 5 means that ARGS chose none of a kind. WITHOUT names markers.
 test: build .venv/.dev
-	$(BIN)/pytest -m 'not alone' -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+	$(BIN)/pytest -m 'not alone$(WITHOUT:%= and not %)' -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
 		$(ARGS); shared=$$?; [ $$shared = 0 ] || [ $$shared = 5 ] || exit $$shared; \
-	$(BIN)/pytest -m alone $(ARGS) || [ $$? = 5 -a $$shared = 0 ]
+	$(BIN)/pytest -m 'alone$(WITHOUT:%= and not %)' $(ARGS) || [ $$? = 5 -a $$shared = 0 ]
 
 sanitize: .venv/.dev
 	$(BIN)/python -m tools.sanitize $(ARGS)

@@ -13,6 +13,9 @@ from tools import machines
 def pytest_configure(config):
     config.addinivalue_line("markers", "pmu: needs real hardware counters, so it may always skip")
     config.addinivalue_line("markers", "alone: floods the scheduler, or depends on it being fair")
+    config.addinivalue_line(
+        "markers", "exhaustive: takes a minute or so, and CI has no time for it"
+    )
 
 
 def pytest_collection_modifyitems(items):

@@ -52,6 +52,7 @@ def test_an_sdist_builds_a_wheel_that_installs(clone, tmp_path, assert_installs)
     assert_installs(wheel)
 
 
+@pytest.mark.exhaustive
 def test_pip_installs_from_git(clone, assert_installs):
     assert_installs(f"git+{clone.as_uri()}")
 

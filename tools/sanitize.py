@@ -1,6 +1,6 @@
 """The compiled modules' tests under AddressSanitizer and UndefinedBehaviorSanitizer.
 
-`python -m tools.sanitize [PYTEST ARGUMENTS]`. It builds in a copy of the project, under build/, so
+`python -m tools.sanitize [PYTEST ARGUMENTS | --build-only]`. It builds in a copy of the project, under build/, so
 that the ordinary build stays as it is.
 """
 
@@ -39,6 +39,8 @@ def build() -> None:
         shutil.copytree(PROJECT / name, COPY / name, ignore=ignore, dirs_exist_ok=True)
     for name in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy2(PROJECT / name, COPY)
+    if (translated := PROJECT / "build/cython").exists():  # the same C, and half of a build's time
+        shutil.copytree(translated, COPY / "build/cython", dirs_exist_ok=True)
     flags = {"CFLAGS": f"-O1 {SANITIZERS} -fno-sanitize-recover=all", "LDFLAGS": SANITIZERS}
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(command, cwd=COPY, env=os.environ | flags, check=True)
@@ -59,6 +61,8 @@ def environment(reports: Path) -> dict[str, str]:
 
 def main() -> int:
     build()
+    if sys.argv[1:] == ["--build-only"]:
+        return 0
     reports = COPY / "reports"
     shutil.rmtree(reports, ignore_errors=True)
     reports.mkdir()

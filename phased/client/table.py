@@ -91,6 +91,7 @@ class ForecastTable:
         self.classes: dict[int, Workload] = {}  # by pid
         self.unclassified: dict[int, Unclassified] = {}  # by pid
         self.code_phases: dict[int, CodePhase] = {}  # by tid
+        self._unusable_status: tuple[str, bytes] | None = None  # the latest, with its topic
         self._max_age_ns = math.inf if max_age is None else max_age * 1e9
         self._clock, self._unix_ns = clock, unix_ns
         self._threads: dict[str, _Rows[ThreadForecast]] = {}  # by metric
@@ -127,8 +128,11 @@ class ForecastTable:
                 return [self._take_class(_decode(payload, Workload))]
             if kind == "classes":
                 self._take_summary(_decode(payload, Classes))
-            elif topic.endswith("/status"):
-                return list(self._take_status(topic, payload))
+            elif topic.endswith("/status") and (topic, payload) != self._unusable_status:
+                self._unusable_status = topic, payload  # overlapping subscriptions bring it twice
+                statuses: list[Event] = list(self._take_status(topic, payload))
+                self._unusable_status = None
+                return statuses
         except _Unusable as reason:
             return [Rejected(str(reason))] if followed or not self.host else []
         return []  # also for what was on its way when another host was chosen

@@ -63,7 +63,8 @@ class ThreadChooser:
         scores = {
             (slot, tid): score * decay
             for (slot, tid), score in self._scores.items()
-            if score > _FORGOTTEN and slot in threads and threads[slot].tid == tid
+            if slot in threads and threads[slot].tid == tid
+            if score > _FORGOTTEN or (slot, tid) in self._chosen  # which may be in a long wait
         }
         busy = batch.slot[: batch.size][batch.counts[: batch.size, self._cpu_time] >= BUSY_NS]
         for slot in threads.keys() & busy.tolist():

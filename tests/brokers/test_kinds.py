@@ -22,7 +22,10 @@ KINDS = {  # with what the doctor and the log say of each
 }
 
 
-@pytest.fixture(scope="module", params=KINDS)
+MARKS = {"rabbitmq-4": pytest.mark.exhaustive}
+
+
+@pytest.fixture(scope="module", params=[pytest.param(k, marks=MARKS.get(k, ())) for k in KINDS])
 def kind(request):
     make, limits = KINDS[request.param]
     with make() as server:

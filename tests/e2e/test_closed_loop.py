@@ -25,6 +25,7 @@ CASES = [
 
 
 @pytest.mark.alone
+@pytest.mark.exhaustive
 def test_every_cpu_stays_within_the_budget(data, tmp_path, mosquitto, daemon, cleanup):
     works = [
         next(programs(read_counters(data / f"ipc/{name}.csv"))).lasting(SECONDS + 1).under(truth)

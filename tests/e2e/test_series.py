@@ -20,14 +20,18 @@ def test_the_forecast_rises_before_a_periodic_task_wakes(whole_machine):
 
 @pytest.mark.alone
 @pytest.mark.parametrize("excluded", [False, True])
-def test_a_cpus_utilization_is_that_of_the_reported_threads(whole_machine, stream, load, excluded):
-    cpu = max(os.sched_getaffinity(0))
+def test_a_cpus_utilization_is_that_of_the_reported_threads(
+    whole_machine, stream, load, cleanup, excluded
+):
+    cpu = max(cpus := os.sched_getaffinity(0))
+    cleanup.callback(os.sched_setaffinity, 0, cpus)
+    os.sched_setaffinity(0, cpus - {cpu} or cpus)  # the daemon and the subscriber are reported too
     load("duty", 60, preexec_fn=lambda: os.sched_setaffinity(0, {cpu}))
     options = ["--series", "cpu", "--series", "thread", "--metric", "utilization", "--no-classify"]
     seen = stream(*options, *["--exclude", "load"] * excluded)
     rows = [r for m in seen.subscriber.wait(CPUS, 150)[50:] for r in m.json()["cpus"]]
     own = [row for row in rows if row["cpu"] == cpu]
-    assert {row["cpu"] for row in rows} >= os.sched_getaffinity(0)
+    assert {row["cpu"] for row in rows} >= cpus
     assert np.median(np.diff([row["end_ns"] for row in own])) == pytest.approx(1e7, rel=0.02)
     assert np.median([row["value"] for row in own]) == pytest.approx(
         0 if excluded else 0.6, abs=0.1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from phased.publish.messages import Change, CodePhase, CodePhaseForecast, Unclassified, Workload
+from phased.publish.messages import NextMove, CodePhase, CodePhaseForecast, Unclassified, Workload
 from phased.top import cells, pages
 from phased.top.feed import Feed
 from phased.top.protocol import Query, State
@@ -126,7 +126,7 @@ def test_what_lies_ahead_is_shown(feed):
     feed.code_phases[tid] = CodePhase(1, now, pid, tid, name, 2, now - 10**9, forecast)
     feed.classes.clear()
     feed.unclassified[pid] = Unclassified(pid, name, "denied")
-    row.newest.path, row.newest.change = [1, 1, 4], Change(0.8, 3, now, 4)
+    row.newest.path, row.newest.change = [1, 1, 4], NextMove(0.8, 3, now, 4)
     frame = asyncio.run(feed.answer(Query(count=1, samples=9)))
     frame.now_ns = now
     table = "".join(s.text for line in pages.threads(frame, 0, 100) for s in line)

@@ -143,6 +143,7 @@ class TestAtHalfAnInstructionPerCycle:
         """The guest's time passes with its instructions, so this does not depend on the host."""
         assert float(guest.run(f"python3 -c '{TIME_OPENING}'")) < 1
 
+    @pytest.mark.exhaustive
     def test_other_profilers_work_beside_the_service(self, guest, daemon):
         hold_counters(guest, 2)
         guest.run(f"mkdir -p /tmp/metal; cat >/tmp/metal/phased <<'END'\n{BARE_METAL}END")
@@ -192,6 +193,7 @@ class TestAtHalfAnInstructionPerCycle:
         assert "r0123 has not counted yet" in daemon.log
 
 
+@pytest.mark.exhaustive
 class TestAtAQuarter:
     shift = 2
 

@@ -175,6 +175,7 @@ def names(scrape):
     return {sample.labels["comm"] for sample in scrape.select("phased_samples_total")}
 
 
+@pytest.mark.exhaustive
 def test_what_root_teaches_reaches_the_service_and_nobody_else(guest, service):
     restart_with(guest, 'models = "/srv/models"')
     guest.run("phased workload learn loop --pid $(cat /tmp/pid) --duration 3")

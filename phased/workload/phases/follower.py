@@ -25,10 +25,13 @@ log = logging.getLogger(__name__)
 Observer = Callable[[Target, int, Mapping, int], None]  # a sample's Unix time, code and offset
 
 # Seconds.
-_POLL, _POLL_WHEN_DUE = 0.1, 0.012
+_POLL, _POLL_WHEN_DUE, _POLL_DORMANT = 0.1, 0.012, 0.5
 _POLL_ON_CPUS = 0.03  # to catch up with a thread that has moved
 _REVIEW_THREADS, _REVIEW_LIBRARY = 0.15, 2.0
 _RETRY = 30.0  # after a thread could not be followed
+
+_DORMANT_NS = 5_000_000_000  # without a sample
+_LATENESS = 0.01  # of a long phase, by which its end may be noticed late
 
 
 @dataclass
@@ -40,6 +43,15 @@ class _Followed:
     restlessness: Restlessness
     on_cpus: bool = False
     newest_ns: int = 0  # its last sample's time
+
+    def pause(self, now_ns: int) -> float:
+        """Seconds for which its samples can wait."""
+        dormant = now_ns - self.newest_ns > _DORMANT_NS and self.tracker.segment
+        pause = _POLL_ON_CPUS if self.on_cpus else _POLL_DORMANT if dormant else _POLL
+        forecast = self.tracker.segment and self.tracker.segment.forecast
+        if forecast and self.tracker.expects_change(now_ns + int(pause * 1e9)):
+            return min(pause, max(_POLL_WHEN_DUE, _LATENESS * forecast.length_ns / 1e9))
+        return pause
 
 
 class PhaseFollower:
@@ -65,11 +77,8 @@ class PhaseFollower:
         """Seconds until the next call of `poll`."""
         if not (self._wanted or self._followed):
             return math.inf
-        soon_ns = time.monotonic_ns() + int(_POLL * 1e9)
-        threads = self._followed.values()
-        if any(thread.tracker.expects_change(soon_ns) for thread in threads):
-            return _POLL_WHEN_DUE
-        return _POLL_ON_CPUS if any(thread.on_cpus for thread in threads) else _POLL
+        now_ns = time.monotonic_ns()
+        return min((one.pause(now_ns) for one in self._followed.values()), default=_POLL)
 
     def follow(self, targets: Sequence[Target]) -> None:
         """These threads and no others, from the next poll on."""
@@ -167,9 +176,8 @@ class PhaseFollower:
         thread.on_cpus = restless and self._may_cover
         if thread.on_cpus:
             self._timers.detach(tid)
-            if (
-                stat := self._proc.stat(pid, tid)
-            ) and time.monotonic_ns() - thread.newest_ns < PAUSE_NS:
+            running = time.monotonic_ns() - thread.newest_ns < PAUSE_NS
+            if running and (stat := self._proc.stat(pid, tid)):
                 self._timers.cover(stat.cpu, now)
         elif restless and not self._insist:
             self._give_up(tid, now)
@@ -196,12 +204,9 @@ class PhaseFollower:
         self._timers.detach(tid)
         thread.tracker.interrupt()
         if segment := thread.tracker.segment:
-            end_ns = end_ns or (
-                time.monotonic_ns() if segment.phase == WAITING else thread.newest_ns
-            )
-            self._changes.append(
-                PhaseChange(thread.target, thread.program, None, end_ns + self._unix_offset_ns)
-            )
+            last_ns = time.monotonic_ns() if segment.phase == WAITING else thread.newest_ns
+            end_ns = (end_ns or last_ns) + self._unix_offset_ns
+            self._changes.append(PhaseChange(thread.target, thread.program, None, end_ns))
 
     def _announce(self, thread: _Followed, segment: Segment) -> None:
         start_ns, expected = segment.start_ns + self._unix_offset_ns, segment.forecast

@@ -47,12 +47,8 @@ class Tracker:
     def __init__(self, program: ProgramPhases) -> None:
         self.program = program
         self.segment: Segment | None = None
-        self._state: PhaseState | None = (
-            None  # None until the first samples, or those after a pause
-        )
-        self._history = [
-            PhaseRun(START, 0)
-        ]  # ends in the present run, whose length is not yet known
+        self._state: PhaseState | None = None  # as at the start, and after a pause
+        self._history = [PhaseRun(START, 0)]  # ends in the present run, of unknown length
         self._opening = self._forecast()
         self._recompilation = Recompilation(program)
         self._symbols, self._times = array("i"), array("q")  # the undecided samples
@@ -82,9 +78,8 @@ class Tracker:
         """There has been no sample since the last one."""
         forecast = self.segment and self.segment.forecast
         expected = forecast and forecast.next == WAITING and self.expects_change(self._newest_ns)
-        if self._times and now_ns - self._newest_ns > (
-            _EXPECTED_PAUSE_NS if expected else PAUSE_NS
-        ):
+        pause_ns = _EXPECTED_PAUSE_NS if expected else PAUSE_NS
+        if self._times and now_ns - self._newest_ns > pause_ns:
             self.interrupt()
             if self.segment:
                 yield from self._begin(WAITING, self._newest_ns)
@@ -139,12 +134,8 @@ class Tracker:
 
     def _strange_samples(self) -> "array[int] | None":
         """The newest two windows, if they are like each other and unlike the present state."""
-        present, symbols, unchecked, self._unchecked = (
-            self._state,
-            self._symbols,
-            self._unchecked,
-            0,
-        )
+        present, symbols = self._state, self._symbols
+        unchecked, self._unchecked = self._unchecked, 0
         if self._newest_ns - self._times[0] < (_SHORTEST_NS if self.segment else _FIRST_NS):
             return None
         recent = len(self._times) - bisect.bisect(self._times, self._newest_ns - _SHORTEST_NS)
@@ -219,9 +210,8 @@ class Tracker:
         if phase != history[-1].phase:
             self.program.extend(history, PhaseRun(phase, 0))
         if expected := self._forecast():  # less what had passed before a blip
-            expected = expected._replace(
-                length_ns=max(expected.length_ns - history[-1].length_ns, 0)
-            )
+            left_ns = max(expected.length_ns - history[-1].length_ns, 0)
+            expected = expected._replace(length_ns=left_ns)
         self.segment = Segment(phase, start_ns, expected)
         yield self.segment
 
