@@ -1,7 +1,7 @@
 """The compiled modules' tests under AddressSanitizer and UndefinedBehaviorSanitizer.
 
-`python -m tools.sanitize [PYTEST ARGUMENTS | --build-only]`. It builds in a copy of the project, under build/, so
-that the ordinary build stays as it is.
+`python -m tools.sanitize [PYTEST ARGUMENTS | --build-only]`. It builds in a copy of the project,
+under build/, so that the ordinary build stays as it is.
 """
 
 import os

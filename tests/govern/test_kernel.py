@@ -16,7 +16,7 @@ HERE = Path(__file__).with_name("guest")
 LIBRARIES = ("msgspec", "numpy", "paho-mqtt", "prometheus-client", "typer")
 TOP, CAPPED = 3_000_000, 1_500_000
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.timeout(600), pytest.mark.exhaustive]
 
 
 class WithPStates(Guest):
@@ -127,7 +127,6 @@ def test_a_thermal_limit_passes_and_the_administrators_stays(guest):
     set_limit(guest, TOP)
 
 
-@pytest.mark.exhaustive
 def test_a_thermal_limit_that_is_there_at_the_start_does_not_stay(guest):
     cooling = "/sys/devices/system/cpu/cpu0/firmware_node/thermal_cooling/cur_state"
     guest.run(f"systemctl stop phased-govern; echo 1 >{cooling}")
@@ -143,7 +142,6 @@ def test_a_thermal_limit_that_is_there_at_the_start_does_not_stay(guest):
     assert "policies were capped" in guest.run("journalctl -u phased-govern")
 
 
-@pytest.mark.exhaustive
 def test_a_cpu_that_goes_offline_capped_is_restored_when_it_returns(guest):
     guest.run("""
         cd /sys/devices/system/cpu

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from phased.publish.messages import NextMove, CodePhase, CodePhaseForecast, Unclassified, Workload
+from phased.publish.messages import CodePhase, CodePhaseForecast, NextMove, Unclassified, Workload
 from phased.top import cells, pages
 from phased.top.feed import Feed
 from phased.top.protocol import Query, State
