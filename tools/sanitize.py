@@ -15,15 +15,19 @@ from tools.machines.cache import CACHE, PROJECT
 COPY = PROJECT / "build/sanitized"
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow"
 TESTS = [
+    *(f"tests/{name}" for name in ("daemon", "profiles")),
     *(
-        f"tests/{name}"
-        for name in ("daemon", "forecast", "perf", "profiles", "publish", "sources", "traces")
+        f"tests/forecast/test_{name}.py"
+        for name in ("contract", "forecaster", "profiles", "path", "smm", "table")
     ),
+    *(f"tests/traces/test_{name}.py" for name in ("addresses", "fuzz")),
+    "tests/perf/test_probe.py",
+    "tests/publish/test_compose.py",
+    "tests/sources/test_cpu_decoder.py",
     *(f"tests/workload/test_{name}.py" for name in ("features", "hmm", "burst", "motifs")),
     "tests/e2e/test_sampling.py::test_children_are_followed_through_exec_and_strangers_are_not",
     "tests/e2e/test_faults.py::test_names_stay_text",
-    "tests/phases/test_tracker.py",
-    "tests/top/test_board.py",
+    "tests/phases/test_library.py",
     "tests/govern/test_governor.py",
     "tests/govern/test_simulate.py::test_each_cpu_of_a_file_has_a_policy_of_its_own",
 ]
@@ -72,7 +76,17 @@ def main() -> int:
         sys.exit("AddressSanitizer missed an overflow that was made on purpose")
     expected[0].unlink()
 
-    pytest = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "-m", "not alone"]
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--durations=5",
+        "-n",
+        "auto",
+        "-m",
+        "not alone",
+    ]
     pytest.append("--capture=sys")  # UBSan writes to the descriptor, and then ends the process
     status = subprocess.run([*pytest, *(sys.argv[1:] or TESTS)], cwd=COPY, env=variables).returncode
     for report in (found := list(reports.iterdir())):

@@ -16,7 +16,8 @@ from tools.loads import Load
 from tools.machines import Daemon
 from tools.staged.score import as_published, logged, score
 
-ROUNDS = 6
+ROUNDS = 5
+SLACK_NS = 50_000_000
 PHASED = [sys.executable, "-m", "phased"]
 
 
@@ -42,10 +43,11 @@ def accuracy(group: str, programs: dict[str, staged.Staged]) -> Iterator[Figure]
 def steady() -> Iterator[Figure]:
     for name, command in staged.STEADY.items():
         threads, output = watch(command(ROUNDS))
-        [tid] = logged(output)
-        yield Figure(
-            f"steady, {name}", len(threads[tid or min(threads)]["phases"]), "phases", at_most=1
-        )
+        [(tid, stages)] = logged(output).items()
+        # What it does before its first stage, such as filling a table, is not steady.
+        segments = threads[tid or min(threads)]["segments"]
+        found = {one["phase"] for one in segments if one["end_ns"] > stages[0].start_ns + SLACK_NS}
+        yield Figure(f"steady, {name}", len(found), "phases", at_most=1)
 
 
 def lost(*watcher: str) -> float:

@@ -32,6 +32,8 @@ _EXPECTED_COST, _UNEXPECTED_COST = 6, 50  # of a transition, in samples that all
 
 _ALIKE = 0.4  # two windows' distance, as a share of theirs from the present state
 _DUE, _OVERDUE = 0.7, 2.0  # of a run's forecast length, between which its end is expected
+# A phase that ran slow or fast, as beside a neighbour, says that the next will do so in part.
+_CARRIED_OVER, _MOST_SLOWNESS = 0.5, 2.0
 _BLIP_NS = 60_000_000  # a shorter run is left out of the history
 
 
@@ -53,6 +55,8 @@ class Tracker:
         self._recompilation = Recompilation(program)
         self._symbols, self._times = array("i"), array("q")  # the undecided samples
         self._newest_ns = 0
+        self._usual_ns = 0  # the present segment's length, going by the history alone
+        self._slowness = 1.0  # the latest phase's length, over its usual one
         self._unchecked = 0  # samples since the last look at the windows
         self._misfits = 0  # samples since a window last fitted
         self._reset_paths()
@@ -204,14 +208,18 @@ class Tracker:
                 return
             start_ns = max(start_ns, before.start_ns + 1)
             history[-1] = PhaseRun(before.phase, history[-1].length_ns + start_ns - before.start_ns)
+            if before.forecast and before.forecast.next == phase and before.phase != WAITING:
+                slowness = (start_ns - before.start_ns) / max(self._usual_ns, _BLIP_NS)
+                self._slowness = min(max(slowness, 1 / _MOST_SLOWNESS), _MOST_SLOWNESS)
             if history[-1].length_ns < _BLIP_NS:
                 blip = history.pop()
                 history[-1] = PhaseRun(history[-1].phase, history[-1].length_ns + blip.length_ns)
         if phase != history[-1].phase:
             self.program.extend(history, PhaseRun(phase, 0))
         if expected := self._forecast():  # less what had passed before a blip
-            left_ns = max(expected.length_ns - history[-1].length_ns, 0)
-            expected = expected._replace(length_ns=left_ns)
+            self._usual_ns = max(expected.length_ns - history[-1].length_ns, 0)
+            pace = 1 if phase == WAITING else self._slowness**_CARRIED_OVER
+            expected = expected._replace(length_ns=int(pace * self._usual_ns))
         self.segment = Segment(phase, start_ns, expected)
         yield self.segment
 
