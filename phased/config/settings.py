@@ -15,8 +15,8 @@ from phased.forecast import DEFAULT_PREDICTOR, MAX_AHEAD, MAX_HORIZON, PREDICTOR
 
 DEFAULT_CONFIG = Path("/etc/phased/phased.toml")
 _LONGEST_FILE = 1 << 20  # characters
-# Not settings: the file's name, the build's and tests' own, and Kubernetes' links to a Service.
-_OTHER_VARIABLES = re.compile(r"PHASED_(CONFIG=|COMPILE=|TEST_|SERVICE_|PORT_|PORT=tcp:)")
+# Not settings: the file's name, the developers' own, and Kubernetes' links to a Service.
+_OTHER_VARIABLES = re.compile(r"PHASED_(CONFIG=|COMPILE=|TEST_|BENCH_|SERVICE_|PORT_|PORT=tcp:)")
 
 
 @dataclass(frozen=True)
