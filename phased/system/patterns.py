@@ -5,11 +5,14 @@ import fnmatch
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from phased.batch import Thread
 from phased.system import cgroups
+
+if TYPE_CHECKING:  # it loads NumPy, which `phased --help` can do without
+    from phased.batch import Thread
 
 NAME_FIELDS, CGROUP_FIELDS = ("comm", "thread"), ("unit", "container", "cgroup")
 _FIELDS = (*NAME_FIELDS, *CGROUP_FIELDS)
@@ -54,7 +57,7 @@ class Pattern:
             glob = glob[:12]
         return cls(field, glob)
 
-    def matches(self, thread: Thread, whole_names: Sequence[str] = ()) -> bool:
+    def matches(self, thread: "Thread", whole_names: Sequence[str] = ()) -> bool:
         """`whole_names` is what the process's name may have been before the kernel cut it."""
         if self.field in NAME_FIELDS:
             name = self._name(thread)
@@ -67,23 +70,23 @@ class Pattern:
             return self._any(cgroups.container(thread.cgroup))
         return self._any(thread.cgroup)
 
-    def encloses(self, thread: Thread) -> bool:
+    def encloses(self, thread: "Thread") -> bool:
         """Whether it matches a cgroup, slice, unit or container around the thread's own."""
         if self.field in NAME_FIELDS:
             return False
         around = [PurePosixPath(thread.cgroup), *PurePosixPath(thread.cgroup).parents]
         return any(
-            self.matches(Thread(0, 0, "", "", str(path)))
+            self.matches(replace(thread, cgroup=str(path)))
             or (self.field == "unit" and path.suffix == ".slice" and self._any(path.name))
             for path in around
             if path.name
         )
 
-    def may_match(self, thread: Thread) -> bool:
+    def may_match(self, thread: "Thread") -> bool:
         """Whether it matches some longer process name of which this one is the start."""
         return self.field == "comm" and _continues(thread.process, self._open_heads)
 
-    def _name(self, thread: Thread) -> str:
+    def _name(self, thread: "Thread") -> str:
         return thread.process if self.field == "comm" else thread.comm
 
     def _any(self, *texts: str) -> bool:
