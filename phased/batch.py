@@ -1,8 +1,10 @@
+# cython: auto_pickle=True
 """The unit of work: one tick's samples, in columns that are allocated once and refilled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cython
 import numpy as np
 
 PERIOD_NS = 10_000_000
@@ -34,13 +36,7 @@ class Batch:
     by slot, a small integer that is reused. A stage handles `ended`, then `named`, then the rows.
     """
 
-    # Every stage reads some of these at every tick, and a slot is found faster than a key.
-    __slots__ = (
-        *("events", "capacity", "size", "threads", "ended", "named"),
-        *("slot", "cpu", "end_ns", "counts", "wait_ns", "wakeups"),
-    )
-
-    def __init__(self, events: Sequence[str], capacity: int) -> None:
+    def __init__(self, events: Sequence[str], capacity: cython.Py_ssize_t) -> None:
         self.events = tuple(events)
         self.capacity = capacity
         self.size = 0

@@ -16,9 +16,20 @@ from cython.cimports.phased.perf.clock import monotonic_ns
 _LONGEST_SECONDS = 3600
 
 
+@cython.final
+@cython.cclass
+class _Interruption:
+    """Whether a tick has given the loop something to do."""
+
+    happened = cython.declare(cython.bint, visibility="public")
+
+
 class _Selector(selectors.EpollSelector):
     tick: tuple[int, Callable[[], object]] = (-1, tuple)  # a descriptor, and its reader
-    interrupted = False  # a tick has given the loop something to do
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.interruption = _Interruption()
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         seconds: cython.double = _LONGEST_SECONDS if timeout is None else timeout
@@ -26,7 +37,8 @@ class _Selector(selectors.EpollSelector):
         deadline_ns: cython.longlong = monotonic_ns() + left_ns
         epoll: cython.int = self.fileno()
         timer: cython.int = self.tick[0]
-        tick, self.interrupted = self.tick[1], False
+        interruption: _Interruption = self.interruption
+        tick, interruption.happened = self.tick[1], False
         ready = cython.declare(Ready)
         while True:
             count: cython.int = wait_for_ready(epoll, ready, (left_ns + 999_999) // 1_000_000)
@@ -34,7 +46,7 @@ class _Selector(selectors.EpollSelector):
                 break
             tick()
             left_ns = deadline_ns - monotonic_ns()
-            if left_ns <= 0 or self.interrupted:
+            if left_ns <= 0 or interruption.happened:
                 return []
         found = [self._keyed(ready[index].data.fd, ready[index].events) for index in range(count)]
         return [one for one in found if one]
@@ -57,9 +69,9 @@ class TickLoop(asyncio.SelectorEventLoop):
         self._ticking.tick = fd, reader
 
     def call_soon(self, *arguments: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
-        self._ticking.interrupted = True
+        self._ticking.interruption.happened = True
         return super().call_soon(*arguments, **options)
 
     def call_at(self, *arguments: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
-        self._ticking.interrupted = True
+        self._ticking.interruption.happened = True
         return super().call_at(*arguments, **options)

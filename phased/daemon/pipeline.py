@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 
 import cython
 import numpy as np
+from cython.cimports.phased.batch import Batch
 from cython.cimports.phased.daemon.timer import create_timer, set_timer
 from cython.cimports.phased.native import Doubles, Int64s
 from cython.cimports.phased.perf.clock import monotonic_ns
 
-from phased.batch import PERIOD_NS, Batch
+from phased.batch import PERIOD_NS
 from phased.daemon.loop import TickLoop
 from phased.errors import PhasedError
 from phased.forecast.forecaster import Forecaster
@@ -115,7 +116,7 @@ class Pipeline:
         if self._active != (wait_ns <= _PERIOD):
             self._active = not self._active
             (self.active.set if self._active else self.active.clear)()
-        if last or self._source.finished:
+        if last or (not wait_ns and self._source.finished):
             self._over = True
             if not self._done.cancelled():
                 self._done.set_result(None)

@@ -7,6 +7,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libc.math import INFINITY, NAN
+from cython.cimports.phased.batch import Batch
 from cython.cimports.phased.forecast.bins import bin_of
 from cython.cimports.phased.forecast.layout import MAX_CHANNELS, PerChannel
 from cython.cimports.phased.forecast.predictor import Predictor
@@ -14,7 +15,7 @@ from cython.cimports.phased.forecast.profiles import Member, Profiles
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32Rows, Int32s
 from numpy.typing import ArrayLike, NDArray
 
-from phased.batch import BUSY_NS, CPU_TIME, Batch
+from phased.batch import BUSY_NS, CPU_TIME
 from phased.errors import PhasedError
 from phased.forecast.arrays import doubles
 from phased.forecast.metrics import METRICS, STALL_CEILING, Metric, parse_metric, side_channels
@@ -261,8 +262,9 @@ class Forecaster:
         self._tick += 1
         for slot in self._batch.ended:
             self._drop(slot)
-        for slot in self._batch.named if self._profiles else ():
-            self._check_program(slot)
+        if self._profiles is not None:
+            for slot in self._batch.named:
+                self._check_program(slot)
         size: cython.Py_ssize_t = self._batch.size
         row: cython.Py_ssize_t
         for row in range(size):

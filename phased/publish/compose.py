@@ -5,11 +5,12 @@ from typing import Any
 
 import cython
 from cython.cimports.libc.math import floor
+from cython.cimports.phased.batch import Batch
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32s, Int64s
 from cython.cimports.phased.publish.writer import Writer
 from msgspec import Raw, json
 
-from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Batch, Thread
+from phased.batch import CPU_TIME, PERIOD_NS, WALL_TIME, Thread
 from phased.forecast.forecaster import Forecaster
 from phased.perf.events import STALL_CYCLES, canonical
 from phased.publish.messages import (

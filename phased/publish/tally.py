@@ -1,15 +1,16 @@
 """Summing every sample into its group, so that a rare scrape still covers them all."""
 
-import time
 from collections.abc import Callable, Sequence
 
 import cython
 import numpy as np
+from cython.cimports.phased.batch import Batch
 from cython.cimports.phased.forecast.bins import bin_of
 from cython.cimports.phased.native import DoubleRows, Doubles, Int32s, Int64Rows, Int64s
+from cython.cimports.phased.perf.clock import monotonic_ns
 from numpy.typing import NDArray
 
-from phased.batch import CPU_TIME, PERIOD_NS, Batch
+from phased.batch import CPU_TIME, PERIOD_NS
 from phased.forecast.bins import BINS
 from phased.forecast.forecaster import Forecaster
 
@@ -186,7 +187,7 @@ class Tally:
             self._sums[self._group_of(slot, False), _WAIT_NS] += wait_ns
 
     def add(self) -> None:
-        now: cython.double = time.monotonic()
+        now: cython.double = monotonic_ns() / 1e9
         slot: cython.int
         row: cython.Py_ssize_t
         for slot in self._batch.named:

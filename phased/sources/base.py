@@ -25,7 +25,7 @@ class Source(ABC):
     batch: Batch
     counters: Counters | None = None  # None in a replay
     top_hz: Sequence[float] = ()  # each CPU's top frequency; 0 if unknown
-    finished = False  # set by the poll that delivers the last samples
+    finished = False  # set by the poll that delivers the last samples, which returns 0
     wake: Callable[[], None] = staticmethod(lambda: None)  # has the next poll come at once
 
     @abstractmethod

@@ -5,6 +5,7 @@ timer: at a tick only the CPUs that are running a thread are read, and idle ones
 """
 
 import os
+from typing import Any
 
 import cython
 from cython.cimports.phased.perf.clock import monotonic_ns
@@ -83,7 +84,7 @@ class CpuDecoder:
     switches = cython.declare(cython.longlong, visibility="readonly")
     _windows: Windows
     _blinded: cython.bint  # whether any CPU is
-    _heap: list[Cpu]
+    _heap: list[Any]  # the CPUs that have records, then None: a tick should not resize it
     _cgroup_ids: CgroupIds | None
     _targets: Targets | None
     _held: cython.int
@@ -137,25 +138,30 @@ class CpuDecoder:
         """Take in all rings, merged by time. Returns whether there was anything."""
         cpu: Cpu
         index: cython.Py_ssize_t
-        heap: list[Cpu] = self._heap
+        size: cython.Py_ssize_t = 0
+        heap: list[Any] = self._heap
+        while len(heap) < len(self.cpus):
+            heap.append(None)
         for cpu in self.cpus:
             if cpu.ring.begin():
                 if cpu.advance():
-                    heap.append(cpu)
+                    heap[size] = cpu
+                    size += 1
                 else:
                     self._exhausted(cpu)
-        found: cython.bint = len(heap) > 0
-        for index in range(len(heap) // 2 - 1, -1, -1):
-            _sift_down(heap, index)
-        while heap:
+        found: cython.bint = size > 0
+        for index in range(size // 2 - 1, -1, -1):
+            _sift_down(heap, index, size)
+        while size:
             cpu = heap[0]
             self._take(cpu)
             if not cpu.advance():
                 self._exhausted(cpu)
-                heap[0] = heap[len(heap) - 1]
-                heap.pop()
-            if len(heap) > 1:
-                _sift_down(heap, 0)
+                size -= 1
+                heap[0] = heap[size]
+                heap[size] = None
+            if size > 1:
+                _sift_down(heap, 0, size)
         return found
 
     @cython.cfunc
@@ -261,14 +267,14 @@ class CpuDecoder:
 
 
 @cython.cfunc
-def _sift_down(heap: list[Cpu], index: cython.Py_ssize_t) -> cython.void:
+def _sift_down(heap: list[Cpu], index: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.void:
     moving: Cpu = heap[index]
     child: Cpu
     sibling: Cpu
     lower: cython.Py_ssize_t
-    while (lower := 2 * index + 1) < len(heap):
+    while (lower := 2 * index + 1) < size:
         child = heap[lower]
-        if lower + 1 < len(heap):
+        if lower + 1 < size:
             sibling = heap[lower + 1]
             if sibling.time_ns < child.time_ns:
                 child, lower = sibling, lower + 1

@@ -64,6 +64,7 @@ class PerThread(LiveSource):
         super().__init__(loop, counters, names, max_threads)
         self._proc = names.proc
         self._decoder = ThreadDecoder(self._windows, self._life_changed)
+        self._tick = self._tick_threads
         self._attached: dict[int, _Attached] = {}
         self._found: deque[tuple[int, int]] = deque()
         self._waiting: dict[tuple[int, int], int] = {}  # for room, with their CPU time so far
@@ -107,7 +108,7 @@ class PerThread(LiveSource):
         while self._attached:
             self._attached.popitem()[1].owner.close()
 
-    def _tick(self) -> None:
+    def _tick_threads(self) -> None:
         now = time.monotonic_ns()
         self._forks.drain()
         if self._targets.unsure and now >= self._scan_ns and not self._found:

@@ -74,7 +74,7 @@ class Replay(Source):
         except PhasedError as error:
             self._failure = error  # the samples before the damage go out first
         batch.end_ns[: batch.size] = time.time_ns()
-        return self._wait_ns()
+        return 0 if self.finished else self._wait_ns()
 
     def seconds(self) -> float:
         return self._played_ns / 1e9
@@ -145,7 +145,7 @@ class Replay(Source):
         self.batch.named.append(slot)
 
     def _wait_ns(self) -> int:
-        if self.finished or not self._speed or self._row == len(self._block.slot):
+        if not self._speed or self._row == len(self._block.slot):
             return 0
         ahead_ns = int(self._block.tick_ns[self._row]) - self._now_ns
         if ahead_ns <= 0:

@@ -1,4 +1,5 @@
 cimport cython
+from phased.batch cimport Batch
 from phased.perf.layout cimport PerEvent
 from phased.perf.ring cimport Ring
 from phased.sources.waiting cimport Waiting
@@ -20,14 +21,16 @@ cdef class Window:
 @cython.final
 cdef class ThreadTable:
     cdef readonly long long lost, evicted
-    cdef dict by_tid
+    cdef dict _by_tid
     cdef list by_slot
-    cdef object _batch, _names
+    cdef Batch _batch
+    cdef object _names
     cdef bint _filters_cgroups
-    cdef list _free, _ended
+    cdef list _recent, _free, _ended
     cdef int _capacity, _kthreadd
     cdef long long _swept_ns, _identified_from_ns
 
+    cdef Window get(self, int tid)
     cdef Window find(self, int pid, int tid, long long time_ns)
     cpdef void note(self, Ring ring, long long time_ns)
     cdef Window begin(self, int pid, int tid, long long time_ns, int parent, str comm, bint forked)

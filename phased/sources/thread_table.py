@@ -1,11 +1,12 @@
 """The threads that a sampler knows: their slots, their names, and when they begin and end."""
 
 import cython
+from cython.cimports.phased.batch import Batch
 from cython.cimports.phased.perf.layout import PerEvent
 from cython.cimports.phased.perf.ring import Ring
 from cython.cimports.phased.sources.waiting import Waiting
 
-from phased.batch import BUSY_NS, Batch, Thread
+from phased.batch import BUSY_NS, Thread
 from phased.perf import abi
 from phased.perf.procfs import decode_name
 from phased.sources.names import Names
@@ -14,6 +15,7 @@ _SECOND = cython.declare(cython.longlong, 1_000_000_000)
 _NAME_LIFE = cython.declare(cython.longlong, 10 * _SECOND)
 _LAST_SLICE = cython.declare(cython.longlong, _SECOND // 10)  # may come this long after an exit
 _DORMANT = cython.declare(cython.longlong, 60 * _SECOND)  # asleep this long, it is forgotten
+_RECENT_MASK = cython.declare(cython.int, 1023)
 _KTHREADD = 2  # in the first PID namespace
 
 _LOST = cython.declare(cython.uint, abi.Record.LOST)
@@ -65,14 +67,22 @@ class ThreadTable:
         self._identified_from_ns = 0 if names.identifies_all else BUSY_NS  # of a sample's CPU time
         stat = names.proc.stat(_KTHREADD, _KTHREADD)
         self._kthreadd = _KTHREADD if stat and stat.is_kernel else -1
-        self.by_tid: dict[int, Window] = {}
+        self._by_tid: dict[int, Window] = {}
+        # In front of it, by a tid's low bits: every switch looks up a thread, and a key costs more.
+        self._recent: list[Window | None] = [None] * (_RECENT_MASK + 1)
         self.by_slot: list[Window | None] = []
         self._free: list[int] = []
         self._ended: list[int] = []
         self.lost = self.evicted = self._swept_ns = 0
 
+    def get(self, tid: cython.int) -> Window | None:
+        window: Window | None = self._recent[tid & _RECENT_MASK]
+        if window is None or window.tid != tid:
+            window = self._recent[tid & _RECENT_MASK] = self._by_tid.get(tid)
+        return window
+
     def find(self, pid: cython.int, tid: cython.int, time_ns: cython.longlong) -> Window:
-        window: Window | None = self.by_tid.get(tid)
+        window: Window | None = self.get(tid)
         if window is None or window.pid != pid:
             return self._replace(pid, tid, time_ns)
         return window
@@ -110,7 +120,7 @@ class ThreadTable:
 
     def end(self, tid: cython.int) -> cython.void:
         """The thread is exiting. It stays listed a moment, for the slice in which it does so."""
-        window: Window | None = self.by_tid.get(tid)
+        window: Window | None = self.get(tid)
         if window is not None:
             window.ending = True
 
@@ -123,10 +133,11 @@ class ThreadTable:
             self._names.forget()
         if self._batch.ended or self._batch.named:
             self._batch.clear()
-        for slot in self._ended:
-            if self._batch.threads.pop(slot, None):
-                self._batch.ended.append(slot)
-        self._ended.clear()
+        if self._ended:
+            for slot in self._ended:
+                if self._batch.threads.pop(slot, None):
+                    self._batch.ended.append(slot)
+            self._ended.clear()
 
     def name(self, window: Window, now_ns: cython.longlong) -> cython.void:
         """Before a sample: look up who the thread is and whether it is admitted, if that is due."""
@@ -146,17 +157,17 @@ class ThreadTable:
             else:
                 self._evict()
         window: Window = Window(self._free.pop(), pid, tid, time_ns)
-        self.by_tid[tid] = self.by_slot[window.slot] = window
+        self._by_tid[tid] = self._recent[tid & _RECENT_MASK] = self.by_slot[window.slot] = window
         return window
 
     def _forked(self, ring: Ring, time_ns: cython.longlong) -> cython.void:
         pid: cython.int = cython.cast(cython.int, ring.word(1))
         tid: cython.int = cython.cast(cython.int, ring.word(2))
-        known: Window | None = self.by_tid.get(tid)
+        known: Window | None = self.get(tid)
         if tid <= 0 or (known is not None and known.born_ns > time_ns):
             return  # outside our PID namespace, or already met in a ring that was read later
         parent: cython.int = cython.cast(cython.int, ring.word(1) >> 32)
-        creator: Window | None = self.by_tid.get(ring.word(2) >> 32)
+        creator: Window | None = self.get(cython.cast(cython.int, ring.word(2) >> 32))
         comm = creator.comm if creator is not None and parent != self._kthreadd else None
         self.begin(pid, tid, time_ns, parent, comm, True).waiting.leave(time_ns, True)
 
@@ -195,10 +206,10 @@ class ThreadTable:
     ) -> cython.void:
         before: Thread | None = window.thread
         if before and window.ending and window.comm in (None, before.comm):
-            replaced: cython.bint = self.by_tid.get(window.tid) is not window
+            replaced: cython.bint = self.get(window.tid) is not window
             if replaced or not (self._filters_cgroups and window.admitted):
                 return  # /proc may by now describe the tid's next holder
-        leader: Window | None = self.by_tid.get(window.pid)
+        leader: Window | None = self.get(window.pid)
         process = leader.comm if leader is not None else None
         thread, guessed = self._names.describe(
             window.pid,
@@ -243,8 +254,9 @@ class ThreadTable:
             self._release(window)
 
     def _release(self, window: Window) -> cython.void:
-        if self.by_tid.get(window.tid) is window:
-            del self.by_tid[window.tid]
+        if self.get(window.tid) is window:
+            del self._by_tid[window.tid]
+            self._recent[window.tid & _RECENT_MASK] = None
         window.is_open = False
         self.by_slot[window.slot] = None
         self._free.append(window.slot)

@@ -1,4 +1,5 @@
 cimport cython
+from phased.batch cimport Batch
 from phased.native cimport DoubleRows, Int32s, Int64s
 from phased.perf.meter cimport Meter
 from phased.sources.thread_table cimport ThreadTable, Window
@@ -6,7 +7,7 @@ from phased.sources.thread_table cimport ThreadTable, Window
 
 @cython.final
 cdef class Windows:
-    cdef readonly object batch
+    cdef readonly Batch batch
     cdef readonly ThreadTable threads
     cdef readonly long long gaps, gap_ns
     cdef readonly bint has_counted
@@ -15,6 +16,7 @@ cdef class Windows:
     cdef bint _filters, _sums_cpus, _ready_time
     cdef unsigned int _unproven
     cdef list _open
+    cdef Py_ssize_t _open_count
     cdef int _events, _own_pid
     cdef Int32s _slots, _cpus
     cdef Int64s _ends, _waits, _wakeups

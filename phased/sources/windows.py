@@ -10,13 +10,14 @@ from collections import Counter
 import cython
 import numpy as np
 from cython.cimports.libc.math import NAN
+from cython.cimports.phased.batch import Batch
 from cython.cimports.phased.perf.clock import monotonic_ns
 from cython.cimports.phased.perf.layout import RUNNING
 from cython.cimports.phased.perf.meter import Meter
 from cython.cimports.phased.sources.thread_table import ThreadTable, Window
 from numpy.typing import NDArray
 
-from phased.batch import CPU_TIME, PERIOD_NS, READY_TIME, WALL_TIME, Batch
+from phased.batch import CPU_TIME, PERIOD_NS, READY_TIME, WALL_TIME
 from phased.perf.group import Counters
 from phased.perf.meter import MAX_EVENTS
 from phased.sources.names import Names
@@ -44,8 +45,8 @@ class Windows:
         self._unproven = sum([1 << events.index(name) for name in counters.unproven])
         self.withholding = counters.taken  # all counts, until the PMU has been checked
         self.has_counted = False  # whether the counters have ever been on the PMU
-        self._open: list[Window] = []
-        self.gap_ns = self.gaps = 0
+        self._open: list[Window] = []  # the first `_open_count`: a tick should not resize it
+        self._open_count = self.gap_ns = self.gaps = 0
 
     def sum_by_cpu(self, totals: NDArray[np.float64]) -> None:
         """From now on, add the slices of reported threads to their CPU's row of a `CpuGrid`."""
@@ -73,7 +74,10 @@ class Windows:
             window.cpu_ns = window.running_ns = 0
             for event in range(self._events):
                 window.counts[event] = 0
-            self._open.append(window)
+            if self._open_count == len(self._open):
+                self._open.append(window)
+            self._open[self._open_count] = window
+            self._open_count += 1
         window.cpu, window.last_ns, window.cgroup_id = cpu, time_ns, cgroup_id
         window.cpu_ns += cpu_ns
         window.waiting.arrive(time_ns - cpu_ns, self.gap_ns)
@@ -97,7 +101,7 @@ class Windows:
         self, tid: cython.int, time_ns: cython.longlong, preempted: cython.bint
     ) -> cython.void:
         """The thread has left its CPU, to wait for one or to sleep."""
-        window: Window | None = self.threads.by_tid.get(tid)
+        window: Window | None = self.threads.get(tid)
         if window is not None and time_ns >= window.last_ns:  # or it has run elsewhere since
             window.waiting.leave(time_ns, preempted)
 
@@ -109,11 +113,13 @@ class Windows:
     def flush(self, now_ns: cython.longlong, unix_offset_ns: cython.longlong) -> cython.bint:
         """Refill the batch with the windows that are due. Returns whether any thread is busy."""
         window: Window
+        index: cython.Py_ssize_t
         kept: cython.Py_ssize_t = 0
         rows: cython.int = 0
         busy: cython.bint = False
         self.threads.tick(now_ns)
-        for window in self._open:
+        for index in range(self._open_count):
+            window = self._open[index]
             if not window.is_open:
                 continue  # evicted
             if not window.waiting.read_ns:  # what it had waited before it was seen must not count
@@ -139,8 +145,7 @@ class Windows:
                 window.spent_ns += window.cpu_ns
                 window.activity += window.cpu_ns
             window.is_open, window.start_ns, window.cpu_ns = False, end_ns, 0
-        del self._open[kept:]
-        self.batch.size = rows
+        self._open_count, self.batch.size = kept, rows
         return busy
 
     def busiest(self, least_ns: int = PERIOD_NS) -> list[int]:

@@ -13,6 +13,7 @@ from phased.config.settings import Settings
 from phased.daemon import health
 from phased.forecast.forecaster import Forecaster
 from phased.forecast.metrics import METRICS, parse_metric
+from phased.publish import tally
 from phased.publish.exposition import Page
 from phased.publish.grouping import grouping
 from phased.publish.messages import Workload
@@ -56,6 +57,12 @@ class Exporter:
             stage()
         self.series.review()
 
+    def wait(self, seconds):
+        """As if that long had passed since each sample."""
+        sums = self.series.groups.tally
+        sums.counts[:, tally.ACTIVE] -= seconds
+        sums.metrics[0].table[:, [tally.SEEN, tally.SHOWN]] -= seconds
+
     def scrape(self, buckets=False):
         lines = asyncio.run(Page(self.series.collect).get()).decode().splitlines(keepends=True)
         return Scrape("".join(line for line in lines if buckets or "_bucket" not in line))
@@ -63,7 +70,7 @@ class Exporter:
 
 @pytest.fixture
 def clock(monkeypatch):
-    now = [1000.0]
+    now = [time.monotonic()]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     return now
 
@@ -94,13 +101,13 @@ def test_the_whole_page():
     ]
 
 
-def test_groups_are_capped_nothing_is_lost_and_counters_never_go_down(clock):
+def test_groups_are_capped_nothing_is_lost_and_counters_never_go_down():
     rng, exporter, before, count = random.Random(0), Exporter(max_groups=40), Counter(), 0
     for _ in range(40):
         names = rng.sample(range(300), 50)
         exporter.tick(*((f"p{name}", 1, rng.choice([0.1, 10])) for name in names))
         count += len(names)
-        clock[0] += 3
+        exporter.wait(3)
         samples = exporter.scrape().select("phased_samples_total")
         now = Counter({s.labels["comm"]: s.value for s in samples})
         assert len(now) == len(samples) <= 41
@@ -122,13 +129,13 @@ def test_a_housekeeping_thread_does_not_hide_a_working_one():
     assert exporter.scrape().value("phased_observed", comm="p") == 3
 
 
-def test_groups_expire_and_make_room(clock):
+def test_groups_expire_and_make_room():
     exporter = Exporter(max_groups=1)
     exporter.tick(("old", 1, 10), ("new", 2, 10))
-    clock[0] += 20
+    exporter.wait(20)
     assert not exporter.scrape().select("phased_observed")
     assert exporter.scrape().value("phased_samples_total", comm="old") == 1
-    clock[0] += 300
+    exporter.wait(300)
     exporter.tick()
     exporter.tick(("new", 2, 10))
     samples = exporter.scrape().select("phased_samples_total")

@@ -316,6 +316,19 @@ def test_a_full_table_evicts_the_least_active_and_counts_them(machine):
     assert 1000 - 32 <= m.windows.threads.evicted <= 1000
 
 
+@pytest.mark.parametrize("stride", [1, 1024])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sample_is_its_own_thread_s_when_threads_are_evicted_and_return(machine, seed, stride):
+    rng, m = random.Random(seed), machine(capacity=16)
+    for _ in range(200):
+        m.cores[0].run(5_000_000 + (number := rng.randrange(1, 40)) * stride, 10 * MS, ipc=number)
+        m.flush()
+        assert m.batch.size == 1
+        assert m.batch.threads[m.batch.slot[0]].tid == 5_000_000 + number * stride
+        assert m.batch.counts[0, 2] == number * 10 * MS
+    assert m.windows.threads.evicted
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_damaged_rings_neither_crash_nor_hang(machine, seed):
     rng, m = random.Random(seed), machine(cpus=2, capacity=16, size=4096)

@@ -53,7 +53,7 @@ class Simulated(LiveSource):
 
     def __init__(self, cpus: int, ticks: int) -> None:
         super().__init__(asyncio.get_running_loop(), Counters(EVENTS), Names(), 16384)
-        self._decoder = CpuDecoder(self._windows)
+        self._decoder, self._tick = CpuDecoder(self._windows), self._tick_rings
         self._memory = np.zeros((cpus, mmap.PAGESIZE + RING_BYTES), np.uint8)
         self._heads = self._memory.view(np.uint64)[:, 128]
         self._fds = [self._generate(number, ticks) for number in range(cpus)]
@@ -81,7 +81,7 @@ class Simulated(LiveSource):
         self._decoder.cpus.append(Cpu(number, ring, Meter(fd, len(EVENTS))))
         return fd
 
-    def _tick(self) -> None:
+    def _tick_rings(self) -> None:
         self._heads += self._step
         self._decoder.tick()
 

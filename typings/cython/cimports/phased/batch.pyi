@@ -1,0 +1,1 @@
+from phased.batch import Batch as Batch
