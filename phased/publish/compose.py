@@ -102,12 +102,10 @@ class Composer:
         return message and json.decode(encode(message), type=Forecasts)
 
     def compose_encoded(self) -> Forecasts | None:
-        """The same for publishing: its `threads` are each a `msgspec.Raw`."""
+        """The same for publishing: its `threads` are one `msgspec.Raw`."""
         if self._batch.ended or self._batch.named:
             self._follow_threads()
-        size: cython.Py_ssize_t = self._batch.size
-        rows = [self._row(row) for row in range(size) if self._phase[row] >= 0]
-        if not rows:
+        if (rows := self._rows(False)) is None:
             return None
         self._seq += 1
         metric, headline = self._forecaster.metric.name, self._forecaster.headline
@@ -116,9 +114,7 @@ class Composer:
 
     def compose_cpus(self) -> CpuForecasts | None:
         """The same, if the batch is of CPUs."""
-        size: cython.Py_ssize_t = self._batch.size
-        rows = [self._cpu_row(row) for row in range(size) if self._phase[row] >= 0]
-        if not rows:
+        if (rows := self._rows(True)) is None:
             return None
         self._seq += 1
         metric, headline = self._forecaster.metric.name, self._forecaster.headline
@@ -142,8 +138,26 @@ class Composer:
             self._slots[tid] = slot
 
     @cython.cfunc
-    def _row(self, row: cython.Py_ssize_t) -> Any:
-        """A `ThreadForecast`, encoded."""
+    def _rows(self, of_cpus: cython.bint) -> Any:
+        """The array of all that are not gaps, encoded, or None."""
+        written: cython.bint = False
+        row: cython.Py_ssize_t
+        for row in range(self._batch.size):
+            if self._phase[row] >= 0:
+                self._out.text(b"," if written else b"[")
+                written = True
+                if of_cpus:
+                    self._write_cpu(row)
+                else:
+                    self._write_thread(row)
+        if not written:
+            return None
+        self._out.text(b"]")
+        return Raw(self._out.take())
+
+    @cython.cfunc
+    def _write_thread(self, row: cython.Py_ssize_t) -> cython.void:
+        """A `ThreadForecast`."""
         out: Writer = self._out
         cpu_ns: cython.double = self._nanoseconds(row, self._cpu_time)
         # A long sleep before this sample says nothing of the next.
@@ -158,14 +172,14 @@ class Composer:
         out.integer(self._end_ns[row] + cython.cast(cython.longlong, pace))
         out.text(names.process)
         self._write_counts(row)
-        return self._finish(row, pace)
+        self._finish(row, pace)
 
     @cython.cfunc
-    def _cpu_row(self, row: cython.Py_ssize_t) -> Any:
-        """A `CpuForecast`, encoded."""
+    def _write_cpu(self, row: cython.Py_ssize_t) -> cython.void:
+        """A `CpuForecast`."""
         self._out.text(b'{"cpu":')
         self._write_forecasts(row)
-        return self._finish(row, _PERIOD)
+        self._finish(row, _PERIOD)
 
     @cython.cfunc
     def _names_of(self, slot: cython.int) -> _Names:
@@ -220,7 +234,7 @@ class Composer:
         return known
 
     @cython.cfunc
-    def _finish(self, row: cython.Py_ssize_t, pace: cython.double) -> Any:
+    def _finish(self, row: cython.Py_ssize_t, pace: cython.double) -> cython.void:
         out: Writer = self._out
         step: cython.Py_ssize_t
         for step in range(self._paths.shape[1]):
@@ -230,7 +244,6 @@ class Composer:
             out.text(b'],"change":')
             out.text(encode(self._change(row, pace)))
         out.text(b"}")
-        return Raw(out.take())
 
     @cython.cfunc
     def _change(self, row: cython.Py_ssize_t, pace: cython.double) -> NextMove | None:

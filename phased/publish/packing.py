@@ -10,6 +10,7 @@ from phased.publish.messages import Classes, CodePhase, CpuForecasts, Forecasts,
 
 Item = TypeVar("Item")
 encode = msgspec.json.Encoder().encode
+_rows = msgspec.json.Decoder(list[msgspec.Raw]).decode  # a composer encodes them as one
 _LONGEST_SEQ = 1 << 63
 
 
@@ -20,9 +21,10 @@ def split(message: Forecasts | CpuForecasts, room: int) -> list[bytes]:
     """
     if len(whole := encode(message)) <= room:
         return [whole]
-    items: list[Any] = (
-        [*message.ended, *message.threads] if isinstance(message, Forecasts) else message.cpus
-    )
+    if isinstance(message, Forecasts):
+        items = [*message.ended, *_rows(encode(message.threads))]
+    else:
+        items = [*_rows(encode(message.cpus))]
 
     def part(seq: int, run: list[Any]) -> bytes:
         if isinstance(message, CpuForecasts):

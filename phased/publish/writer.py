@@ -28,6 +28,7 @@ _encode = msgspec.json.Encoder().encode
 class Writer:
     def __init__(self) -> None:
         self._buffer, self._size = bytearray(), 0
+        self._grow(LONGEST)
 
     def text(self, text: bytes) -> cython.int:
         """As it is."""
@@ -70,10 +71,15 @@ class Writer:
         return self._room(0)[:size]  # type: ignore[index,return-value]
 
     def _room(self, size: cython.Py_ssize_t) -> cython.p_char:
-        if self._size + size > len(self._buffer):
-            self._buffer.extend(bytes(size + len(self._buffer)))
-        start: cython.p_char = self._buffer  # type: ignore[assignment]
-        return start + self._size
+        if self._size + size > self._capacity:
+            self._grow(size)
+        return self._start + self._size
+
+    def _grow(self, size: cython.Py_ssize_t) -> cython.int:
+        self._buffer.extend(bytes(size + len(self._buffer)))
+        self._start: cython.p_char = self._buffer  # type: ignore[assignment]
+        self._capacity: int = len(self._buffer)
+        return 0
 
     def _decimal(self, digits: cython.ulonglong, decimals: cython.int) -> cython.int:
         """With a point before the last `decimals` digits. Copies are of one size, which is fast."""
