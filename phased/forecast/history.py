@@ -29,6 +29,7 @@ _MEMORY = cython.declare(cython.float, 1000)  # samples in a signal's mean and m
 _FIRST_ROOM = cython.declare(cython.int, 20)  # samples
 _SLACK = cython.declare(cython.int, 64)  # samples that a full history takes between its shifts
 _RECENT = cython.declare(cython.int, 4 * STRETCH)  # lags in a search that is not deep
+_WARMED = cython.declare(cython.int, 256)  # bytes of a row, after which the CPU sees the stream
 _ROWS = cython.declare(cython.int, 2)  # of distances; the search derives the other time scales
 
 
@@ -115,9 +116,9 @@ class History:
         prefetch(self._records + (self._head - 1))
         i: cython.int
         for i in range(self._signals):
-            prefetch_all(self._codes + (i * self._room + self._head - 1), 2 * STRETCH * searching)
+            prefetch_all(self._codes + (i * self._room + self._head - 1), _WARMED * searching)
         for i in range(_ROWS * searching):
-            prefetch_all(self._row(i), 2 * STRETCH)
+            prefetch_all(self._row(i), _WARMED)
 
     def transfer(self, archive: Archive) -> cython.int:
         """Save it, or load it into a new one. What is stored is a ring, which may have wrapped."""

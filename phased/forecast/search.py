@@ -50,7 +50,6 @@ _RECENT_LAG = cython.declare(cython.float, 200)  # a neighbour this old has half
 _MOST_GAP = cython.declare(cython.float, 4)  # mean deviations
 _NOVELTY_VOTES = cython.declare(cython.int, 3)  # the nearest, of which one must be at our level
 _LN_2 = cython.declare(cython.float, 0.693)
-_PREFETCHED = cython.declare(cython.int, 384)  # lags ahead
 
 _ERROR_OF = cython.declare(PerByte)  # by the top byte of a record's errors, after the most drop
 for _byte in range(1, 256):
@@ -124,10 +123,7 @@ def _compare(
             distance[i] = 0
         for i in range(count):
             codes: cython.p_short = past[0].codes[compared[i]]
-            _fetch_ahead(codes + lag)
             _add_gaps(distance, codes + lag, codes[0], steps[i], bounds[i])
-        _fetch_ahead(past[0].quick + lag)
-        _fetch_ahead(past[0].slow + lag)
         _fade(past[0].quick + lag, distance, _QUICK_KEEP)
         _fade(past[0].slow + lag, distance, _SLOW_KEEP)
         for i in range(STRETCH):
@@ -135,16 +131,6 @@ def _compare(
             slow: cython.ushort = past[0].slow[lag + i]
             instant[lag + i] = distance[i] - (distance[i] >> 3) + (quick >> 3)
             middle[lag + i] = quick - (quick >> 2) + (slow >> 2)
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _fetch_ahead(start: cython.p_short) -> cython.void:
-    """Other threads have had the cache since the last sample. A hint may reach past a row's end."""
-    line: cython.int
-    for line in range(STRETCH // 32):
-        prefetch(start + (_PREFETCHED + 32 * line))
 
 
 @cython.cfunc
